@@ -1,0 +1,11 @@
+//! What the scenario suite and the benchmark share. It drives the executable and SQL, and links no product code.
+
+pub mod bank;
+pub mod checker;
+pub mod cli;
+pub mod database;
+pub mod poll;
+pub mod process;
+pub mod rig;
+pub mod server;
+pub mod session;

@@ -1,0 +1,246 @@
+//! A throwaway database on either engine. Each call uses a new connection, so none is lost in a crash.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use tempfile::TempDir;
+
+use crate::poll::{PATIENCE, eventually, holds_within};
+use crate::server::Server;
+use crate::session::Session;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    Postgres,
+    Sqlite,
+}
+
+impl Engine {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Postgres => "pg",
+            Self::Sqlite => "sqlite",
+        }
+    }
+}
+
+enum Home {
+    Server(Arc<Server>),
+    Folder(TempDir),
+}
+
+pub struct Database {
+    pub name: String,
+    home: Home,
+}
+
+impl Database {
+    /// On PostgreSQL, the only database of its server.
+    pub fn new(engine: Engine) -> Self {
+        match engine {
+            Engine::Postgres => Self::on(&Server::borrow()),
+            Engine::Sqlite => {
+                let folder = tempfile::Builder::new().prefix("capply-sqlite-").tempdir().unwrap();
+                let database = Self { name: unique_name(), home: Home::Folder(folder) };
+                database.lines("PRAGMA journal_mode = WAL");
+                database
+            }
+        }
+    }
+
+    pub fn on(server: &Arc<Server>) -> Self {
+        let name = unique_name();
+        server.connect("postgres").unwrap().run(&format!("CREATE DATABASE {name}"));
+        Self { name, home: Home::Server(server.clone()) }
+    }
+
+    /// A new database, on the same server if both are PostgreSQL's.
+    pub fn sibling(&self, engine: Engine) -> Self {
+        match (&self.home, engine) {
+            (Home::Server(server), Engine::Postgres) => Self::on(server),
+            _ => Self::new(engine),
+        }
+    }
+
+    pub fn engine(&self) -> Engine {
+        match self.home {
+            Home::Server(_) => Engine::Postgres,
+            Home::Folder(_) => Engine::Sqlite,
+        }
+    }
+
+    pub fn is_postgres(&self) -> bool {
+        self.engine() == Engine::Postgres
+    }
+
+    /// The one of two spellings that is this engine's.
+    pub fn pick<T>(&self, postgres: T, sqlite: T) -> T {
+        if self.is_postgres() { postgres } else { sqlite }
+    }
+
+    pub fn server(&self) -> &Arc<Server> {
+        match &self.home {
+            Home::Server(server) => server,
+            Home::Folder(_) => panic!("SQLite has no server"),
+        }
+    }
+
+    pub fn file(&self) -> PathBuf {
+        match &self.home {
+            Home::Server(_) => panic!("a PostgreSQL database is not a file"),
+            Home::Folder(folder) => folder.path().join(&self.name).with_extension("db"),
+        }
+    }
+
+    pub fn url(&self) -> String {
+        match &self.home {
+            Home::Server(_) => self.url_as("postgres"),
+            Home::Folder(_) => format!("sqlite:{}", self.file().display()),
+        }
+    }
+
+    /// `login` is `user` or `user:password`.
+    pub fn url_as(&self, login: &str) -> String {
+        self.url_through(login, self.server().port)
+    }
+
+    pub fn url_through(&self, login: &str, port: u16) -> String {
+        format!("postgres://{login}@127.0.0.1:{port}/{}", self.name)
+    }
+
+    pub fn try_connect(&self) -> Result<Session, String> {
+        match &self.home {
+            Home::Server(server) => server.connect(&self.name),
+            Home::Folder(_) => Session::sqlite(&self.file()),
+        }
+    }
+
+    #[track_caller]
+    pub fn connect(&self) -> Session {
+        self.try_connect().unwrap()
+    }
+
+    /// A session whose transaction has run `sql` and is still open.
+    #[track_caller]
+    pub fn begin_with(&self, sql: &str) -> Session {
+        let mut session = self.connect();
+        session.begin();
+        session.run(sql);
+        session
+    }
+
+    /// Several statements are one transaction on PostgreSQL, and one each on SQLite.
+    #[track_caller]
+    pub fn run(&self, sql: &str) {
+        self.connect().run(sql);
+    }
+
+    #[track_caller]
+    pub fn transaction(&self, sql: &str) {
+        self.connect().transaction(sql);
+    }
+
+    #[track_caller]
+    pub fn lines(&self, sql: &str) -> Vec<String> {
+        self.connect().lines(sql)
+    }
+
+    /// The only row of a query.
+    #[track_caller]
+    pub fn line(&self, sql: &str) -> String {
+        self.lines(sql).join("\n")
+    }
+
+    #[track_caller]
+    pub fn number(&self, sql: &str) -> i64 {
+        self.connect().number(sql)
+    }
+
+    /// `rows` is what follows FROM.
+    #[track_caller]
+    pub fn count(&self, rows: &str) -> i64 {
+        self.number(&format!("SELECT count(*) FROM {rows}"))
+    }
+
+    /// Waits for a first row, and for its table. `rows` is what follows FROM.
+    #[track_caller]
+    pub fn await_row(&self, rows: &str) {
+        let sql = format!("SELECT 1 FROM {rows} LIMIT 1");
+        eventually(&format!("there is a row in {rows}"), || {
+            self.connect().try_rows(&sql).is_ok_and(|rows| !rows.is_empty())
+        });
+    }
+
+    /// All schemas, tables, triggers, functions, publications and slots that the engine did not make itself.
+    pub fn objects(&self) -> Vec<String> {
+        self.lines(self.pick(
+            "SELECT nspname::text FROM pg_namespace WHERE oid >= 16384 AND nspname !~ '^pg_'
+             UNION ALL SELECT relname FROM pg_class WHERE oid >= 16384 AND relname !~ '^pg_toast'
+             UNION ALL SELECT tgname FROM pg_trigger WHERE NOT tgisinternal
+             UNION ALL SELECT proname FROM pg_proc WHERE oid >= 16384
+             UNION ALL SELECT pubname FROM pg_publication
+             UNION ALL SELECT slot_name FROM pg_replication_slots WHERE database = current_database() ORDER BY 1",
+            "SELECT name FROM sqlite_master WHERE name NOT LIKE 'sqlite%' ORDER BY 1",
+        ))
+    }
+
+    pub fn has_table(&self, table: &str) -> bool {
+        self.connect().try_rows(&format!("SELECT 1 FROM {table} LIMIT 0")).is_ok()
+    }
+
+    /// On PostgreSQL this copies the whole server. Nothing else may be connected.
+    pub fn back_up(&self) {
+        match &self.home {
+            Home::Server(server) => server.back_up(),
+            Home::Folder(_) => {
+                self.empty_write_ahead_log();
+                fs::copy(self.file(), self.file().with_extension("backup")).unwrap();
+            }
+        }
+    }
+
+    pub fn restore(&self) {
+        match &self.home {
+            Home::Server(server) => server.restore(),
+            Home::Folder(_) => {
+                self.empty_write_ahead_log();
+                fs::rename(self.file().with_extension("backup"), self.file()).unwrap();
+            }
+        }
+    }
+
+    fn empty_write_ahead_log(&self) {
+        assert_eq!(self.line("PRAGMA wal_checkpoint(TRUNCATE)"), "0|0|0");
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        let Home::Server(server) = &self.home else { return };
+        let Ok(mut session) = server.connect("postgres") else { return };
+        let name = &self.name;
+        // Dropping a database drops its slots, once their readers have gone.
+        holds_within(PATIENCE / 6, || {
+            let end_readers =
+                format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'");
+            session
+                .try_run(&end_readers)
+                .and_then(|()| session.try_run(&format!("DROP DATABASE {name} (FORCE)")))
+                .is_ok()
+        });
+    }
+}
+
+/// A table `s` with the integers `i` from `first` to `last`, for either engine.
+pub fn series(first: u64, last: u64) -> String {
+    format!(
+        "(WITH RECURSIVE r(i) AS (SELECT {first} UNION ALL SELECT i + 1 FROM r WHERE i < {last}) SELECT i FROM r) AS s"
+    )
+}
+
+fn unique_name() -> String {
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    format!("db{}", NEXT.fetch_add(1, Ordering::Relaxed))
+}
