@@ -1,0 +1,154 @@
+//! pgbench's bank under `kill -9` and server crashes, while a reader of the target checks that the books balance.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
+
+use capply_tests::bank;
+use capply_tests::database::Database;
+use capply_tests::poll::eventually;
+use capply_tests::process::Process;
+use capply_tests::rig::{Programs, Rig};
+use capply_tests::session::Cell;
+
+use crate::random_workload::seeded_random;
+use crate::scenario::{ALL, PG_TO_PG, Suite};
+
+pub fn add(suite: &mut Suite) {
+    suite.add(ALL.on_separate_servers(), books_always_balance);
+    suite.add(PG_TO_PG.on_separate_servers(), running_programs_outlive_their_servers);
+}
+
+/// Keeps transfers flowing: by pgbench on PostgreSQL, and by the same statements on SQLite.
+struct Customers<'a> {
+    rig: &'a Rig,
+    pgbench: Option<Process>,
+    random: fastrand::Rng,
+}
+
+impl Customers<'_> {
+    /// Returns once `transfers` more are committed.
+    fn trade(&mut self, transfers: i64) {
+        let source = &self.rig.source;
+        if !source.is_postgres() {
+            let mut session = source.connect();
+            for _ in 0..transfers {
+                let [account, teller, delta] =
+                    [1..5001, 1..11, -5000..5000].map(|range| self.random.i32(range).to_string());
+                session.transaction(&bank::transfer(&account, &teller, "1", &delta));
+                // A pace at which the programs get the write lock, and are busy when they are killed.
+                thread::sleep(Duration::from_millis(2));
+            }
+            return;
+        }
+        let goal = source.count("pgbench_history") + transfers;
+        eventually("pgbench has made its transfers", || {
+            if !self.pgbench.as_mut().is_some_and(Process::is_running) {
+                self.pgbench = Some(bank::pgbench(source, "-c 3 -R 500 -T 600", &self.rig.cli.path("pgbench")));
+            }
+            source.count("pgbench_history") >= goal
+        });
+    }
+
+    fn leave(self) {
+        drop(self.pgbench);
+        if self.rig.source.is_postgres() {
+            eventually("pgbench has left", || {
+                self.rig.source.count("pg_stat_activity WHERE application_name = 'pgbench'") == 0
+            });
+        }
+    }
+}
+
+#[derive(Default)]
+struct Audit {
+    finished: AtomicBool,
+    states_seen: AtomicU64,
+}
+
+/// Ends the audit even when the scenario fails.
+struct Finish<'a>(&'a Audit);
+
+impl Drop for Finish<'_> {
+    fn drop(&mut self) {
+        self.0.finished.store(true, Relaxed);
+    }
+}
+
+impl Audit {
+    /// Returns the first sums that disagree.
+    fn watch(&self, target: &Database) -> Option<Vec<String>> {
+        let mut last = Vec::new();
+        while !self.finished.load(Relaxed) {
+            // The target's server is sometimes down.
+            if let Ok(rows) = target.try_connect().and_then(|mut session| session.try_rows(bank::SUMS)) {
+                let sums: Vec<_> = rows[0].iter().map(Cell::to_string).collect();
+                if sums.iter().any(|sum| *sum != sums[0]) {
+                    return Some(sums);
+                }
+                self.states_seen.fetch_add((sums != last).into(), Relaxed);
+                last = sums;
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+        None
+    }
+}
+
+fn books_always_balance(rig: &mut Rig) {
+    let rig = &*rig;
+    let (seed, mut random) = seeded_random();
+    rig.source.run(&bank::schema(1, rig.source.pick(100_000, 5000), ""));
+    let mut customers = Customers { rig, pgbench: None, random: random.fork() };
+    customers.trade(50);
+    rig.define("*");
+    let mut programs = rig.start();
+    customers.trade(200);
+    rig.wait();
+
+    let audit = Audit::default();
+    let disagreement = thread::scope(|scope| {
+        let reader = scope.spawn(|| audit.watch(&rig.target));
+        let finish = Finish(&audit);
+        for round in 0..16 {
+            customers.trade(random.i64(20..200));
+            let Programs { capture, apply } = programs;
+            programs = if random.bool() {
+                capture.kill();
+                Programs { capture: rig.cli.spawn("capture SRC"), apply }
+            } else {
+                apply.kill();
+                Programs { capture, apply: rig.cli.spawn("apply") }
+            };
+            for (database, crash_round) in [(&rig.source, 5), (&rig.target, 10)] {
+                if round == crash_round && database.is_postgres() {
+                    customers.trade(200);
+                    database.server().crash();
+                    database.server().start();
+                }
+            }
+        }
+        customers.leave();
+        rig.await_recovery();
+        eventually("the reader has seen the books move", || {
+            reader.is_finished() || audit.states_seen.load(Relaxed) > 1
+        });
+        drop(finish);
+        reader.join().unwrap()
+    });
+    assert_eq!(disagreement, None, "a reader saw part of a transaction (CAPPLY_SEED={seed})");
+}
+
+fn running_programs_outlive_their_servers(rig: &mut Rig) {
+    rig.replicate_t();
+    let programs = rig.start();
+    rig.wait();
+    for database in [&rig.source, &rig.target] {
+        // A clean shutdown waits for log readers to confirm all they were sent, so Capture must not hold it up.
+        database.server().stop();
+        database.server().start();
+        rig.source.run("UPDATE t SET v = v + 1");
+        rig.await_recovery();
+    }
+    programs.stop();
+}

@@ -1,0 +1,114 @@
+//! Turns each scenario into a test for each pairing: `module::scenario::source_to_target[::mode]`.
+
+use std::cell::RefCell;
+use std::panic::{self, AssertUnwindSafe};
+
+use capply_tests::database::Database;
+use capply_tests::database::Engine::{self, Postgres, Sqlite};
+use capply_tests::rig::Rig;
+use capply_tests::server::Server;
+use libtest_mimic::{Arguments, Conclusion, Failed, Trial};
+
+/// Where a scenario runs.
+#[derive(Clone, Copy)]
+pub struct Stage {
+    pairings: &'static [(Engine, Engine)],
+    modes: &'static [&'static str],
+    separate_servers: bool,
+    source_settings: Option<&'static [&'static str]>,
+}
+
+pub const ALL: Stage = Stage::of(&[(Postgres, Postgres), (Postgres, Sqlite), (Sqlite, Postgres), (Sqlite, Sqlite)]);
+pub const SAME_ENGINE: Stage = Stage::of(&[(Postgres, Postgres), (Sqlite, Sqlite)]);
+pub const FROM_PG: Stage = Stage::of(&[(Postgres, Postgres), (Postgres, Sqlite)]);
+pub const FROM_SQLITE: Stage = Stage::of(&[(Sqlite, Postgres), (Sqlite, Sqlite)]);
+pub const TO_PG: Stage = Stage::of(&[(Postgres, Postgres), (Sqlite, Postgres)]);
+pub const PG_TO_PG: Stage = Stage::of(&[(Postgres, Postgres)]);
+pub const PG_TO_SQLITE: Stage = Stage::of(&[(Postgres, Sqlite)]);
+pub const SQLITE_TO_PG: Stage = Stage::of(&[(Sqlite, Postgres)]);
+pub const SQLITE_TO_SQLITE: Stage = Stage::of(&[(Sqlite, Sqlite)]);
+
+impl Stage {
+    const fn of(pairings: &'static [(Engine, Engine)]) -> Self {
+        Self { pairings, modes: &["merge"], separate_servers: false, source_settings: None }
+    }
+
+    pub const fn in_both_modes(self) -> Self {
+        Self { modes: &["merge", "ordered"], ..self }
+    }
+
+    /// Otherwise two PostgreSQL databases share a server.
+    pub const fn on_separate_servers(self) -> Self {
+        Self { separate_servers: true, ..self }
+    }
+
+    /// The source gets a new PostgreSQL server, which the scenario may reconfigure.
+    pub const fn with_source_settings(self, settings: &'static [&'static str]) -> Self {
+        Self { source_settings: Some(settings), ..self.on_separate_servers() }
+    }
+
+    fn rig(self, (source, target): (Engine, Engine), mode: &'static str) -> Rig {
+        let source = match self.source_settings {
+            Some(settings) => Database::on(&Server::with_settings(settings)),
+            None => Database::new(source),
+        };
+        let target = if self.separate_servers { Database::new(target) } else { source.sibling(target) };
+        Rig::new(source, target, mode)
+    }
+}
+
+thread_local! {
+    static LAST_PANIC: RefCell<String> = const { RefCell::new(String::new()) };
+}
+
+#[derive(Default)]
+pub struct Suite {
+    trials: Vec<Trial>,
+}
+
+impl Suite {
+    /// Adds a function under its own name.
+    pub fn add<F: Fn(&mut Rig) + Clone + Send + 'static>(&mut self, stage: Stage, scenario: F) {
+        self.add_named(stage, short_name::<F>(), scenario);
+    }
+
+    /// Adds a function once for each of several named inputs.
+    pub fn add_each<F, T>(&mut self, stage: Stage, scenario: F, inputs: impl IntoIterator<Item = (&'static str, T)>)
+    where
+        F: Fn(&mut Rig, T) + Copy + Send + 'static,
+        T: Copy + Send + 'static,
+    {
+        for (name, input) in inputs {
+            self.add_named(stage, &format!("{}::{name}", short_name::<F>()), move |rig| scenario(rig, input));
+        }
+    }
+
+    fn add_named(&mut self, stage: Stage, name: &str, scenario: impl Fn(&mut Rig) + Clone + Send + 'static) {
+        for &pairing in stage.pairings {
+            for &mode in stage.modes {
+                let suffix = if stage.modes.len() > 1 { format!("::{mode}") } else { String::new() };
+                let name = format!("{name}::{}_to_{}{suffix}", pairing.0.label(), pairing.1.label());
+                let scenario = scenario.clone();
+                self.trials.push(Trial::test(name, move || play(stage.rig(pairing, mode), scenario)));
+            }
+        }
+    }
+
+    pub fn run(self) -> Conclusion {
+        // Unlike libtest, the runner captures no output, so a failure is kept for the closing report.
+        panic::set_hook(Box::new(|panic| LAST_PANIC.set(panic.to_string())));
+        libtest_mimic::run(&Arguments::from_args(), self.trials)
+    }
+}
+
+fn play(mut rig: Rig, scenario: impl Fn(&mut Rig)) -> Result<(), Failed> {
+    let played = panic::catch_unwind(AssertUnwindSafe(|| {
+        scenario(&mut rig);
+        assert!(!rig.cli.output().contains("panicked at"), "a program panicked");
+    }));
+    played.map_err(|_| format!("{}\n\n{}", LAST_PANIC.take(), rig.evidence()).into())
+}
+
+fn short_name<F>() -> &'static str {
+    std::any::type_name::<F>().trim_start_matches("suite::")
+}

@@ -1,0 +1,132 @@
+//! A change of a source table's shape stops the sets that read it, until the member is added again.
+
+use capply_tests::rig::Rig;
+
+use crate::scenario::{ALL, FROM_PG, FROM_SQLITE, PG_TO_PG, SAME_ENGINE, Suite};
+
+const ORDERS: &str = "CREATE TABLE orders(id integer PRIMARY KEY, v integer); INSERT INTO orders VALUES (1, 10)";
+const PARTITIONED: &str = "CREATE TABLE orders(id int PRIMARY KEY, v int) PARTITION BY RANGE (id);
+    CREATE TABLE low PARTITION OF orders FOR VALUES FROM (0) TO (10);
+    CREATE TABLE high PARTITION OF orders FOR VALUES FROM (10) TO (20); INSERT INTO orders VALUES (1, 1), (11, 11)";
+
+#[rustfmt::skip]
+const ANY_ENGINE: [(&str, &str); 4] = [
+    ("column_added", "ALTER TABLE orders ADD c integer; INSERT INTO orders VALUES (5, 5, 5)"),
+    ("column_added_with_no_row_event", "ALTER TABLE orders ADD c integer DEFAULT 1"),
+    ("column_renamed", "ALTER TABLE orders RENAME v TO w; INSERT INTO orders VALUES (5, 5)"),
+    ("table_recreated", "DROP TABLE orders; CREATE TABLE orders(id integer PRIMARY KEY, v integer); INSERT INTO orders VALUES (5, 5)"),
+];
+
+#[rustfmt::skip]
+const POSTGRES: [(&str, &str); 6] = [
+    ("column_swapped", "ALTER TABLE orders DROP v, ADD w int; INSERT INTO orders VALUES (5, 5)"),
+    ("column_dropped_and_added_again", "ALTER TABLE orders DROP v; ALTER TABLE orders ADD v int"),
+    ("type_changed", "ALTER TABLE orders ALTER v TYPE bigint USING v * 100"),
+    ("values_rewritten_in_the_same_type", "ALTER TABLE orders ALTER v TYPE int USING v * 100"),
+    ("key_changed", "ALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD PRIMARY KEY (v); UPDATE orders SET id = 7"),
+    ("left_the_publication_for_a_while", "DO $$ DECLARE p name := (SELECT pubname FROM pg_publication_tables WHERE tablename = 'orders');
+        BEGIN
+            EXECUTE format('ALTER PUBLICATION %I DROP TABLE orders', p); COMMIT;
+            INSERT INTO orders VALUES (5, 5); COMMIT;
+            EXECUTE format('ALTER PUBLICATION %I ADD TABLE orders', p);
+        END $$"),
+];
+
+#[rustfmt::skip]
+const SQLITE: [(&str, &str); 2] = [
+    ("unique_index_added", "CREATE UNIQUE INDEX orders_v ON orders(v); REPLACE INTO orders VALUES (5, 10)"),
+    ("table_rebuilt", "CREATE TABLE fresh(id integer PRIMARY KEY, v integer); INSERT INTO fresh SELECT id, v + 1 FROM orders;
+        DROP TABLE orders; ALTER TABLE fresh RENAME TO orders"),
+];
+
+#[rustfmt::skip]
+const PARTITIONS: [(&str, &str); 4] = [
+    ("detached", "ALTER TABLE orders DETACH PARTITION low"),
+    ("dropped", "DROP TABLE low"),
+    ("truncated", "TRUNCATE low"),
+    ("attached_with_rows", "CREATE TABLE filled(id int PRIMARY KEY, v int); INSERT INTO filled VALUES (21, 21);
+        ALTER TABLE orders ATTACH PARTITION filled FOR VALUES FROM (20) TO (30)"),
+];
+
+pub fn add(suite: &mut Suite) {
+    suite.add_each(ALL, stops_the_set, ANY_ENGINE);
+    suite.add_each(PG_TO_PG, stops_the_set, POSTGRES);
+    suite.add_each(FROM_SQLITE, stops_the_set, SQLITE);
+    suite.add_each(PG_TO_PG, partition_stops_the_set, PARTITIONS);
+    suite.add(FROM_PG, new_partition_is_followed);
+    suite.add(FROM_PG, truncate_of_a_partitioned_table_is_replicated);
+    suite.add(SAME_ENGINE, harmless_changes_stop_nothing);
+    suite.add(SAME_ENGINE, other_sets_carry_on);
+    suite.add(SAME_ENGINE, running_programs_notice);
+}
+
+#[track_caller]
+fn stop_and_mend(rig: &Rig, schema: &str, change: &str) {
+    rig.replicate(schema);
+    let before = rig.target.lines("SELECT * FROM orders ORDER BY id");
+    rig.source.run(change);
+    rig.assert_stops(&["orders", "changed"]);
+    assert_eq!(rig.target.lines("SELECT * FROM orders ORDER BY id"), before, "rows of the new shape were applied");
+    rig.target.run("DROP TABLE orders");
+    rig.cli.run("member add S1 orders --replace");
+    rig.catch_up();
+    rig.source.run("UPDATE orders SET id = id + 1");
+    rig.sync();
+    rig.assert_table_equal("orders");
+    rig.cli.status().assert_clean();
+}
+
+fn stops_the_set(rig: &mut Rig, change: &str) {
+    stop_and_mend(rig, ORDERS, change);
+}
+
+fn partition_stops_the_set(rig: &mut Rig, change: &str) {
+    stop_and_mend(rig, PARTITIONED, change);
+}
+
+fn new_partition_is_followed(rig: &mut Rig) {
+    rig.replicate(PARTITIONED);
+    rig.source.run("CREATE TABLE top PARTITION OF orders FOR VALUES FROM (20) TO (30)");
+    rig.change("INSERT INTO orders VALUES (21, 21), (22, 22); UPDATE orders SET v = 0");
+    rig.change("DELETE FROM orders WHERE id = 21");
+}
+
+fn truncate_of_a_partitioned_table_is_replicated(rig: &mut Rig) {
+    rig.replicate(PARTITIONED);
+    rig.change("TRUNCATE orders; INSERT INTO orders VALUES (2, 2)");
+    rig.change("INSERT INTO orders VALUES (12, 12)");
+}
+
+fn harmless_changes_stop_nothing(rig: &mut Rig) {
+    rig.replicate(ORDERS);
+    let reorganise = rig.source.pick("VACUUM FULL orders", "VACUUM");
+    for change in
+        ["CREATE INDEX orders_v ON orders(v)", "CREATE VIEW seen AS SELECT * FROM orders", "ANALYZE", reorganise]
+    {
+        rig.source.run(change);
+        rig.change("UPDATE orders SET v = v + 1");
+    }
+}
+
+fn other_sets_carry_on(rig: &mut Rig) {
+    rig.replicate(ORDERS);
+    rig.source.run("CREATE TABLE other(id integer PRIMARY KEY)");
+    let other = rig.add_target("OTHER", "other");
+    rig.catch_up();
+    rig.source
+        .run("ALTER TABLE orders ADD c integer; INSERT INTO orders VALUES (5, 5, 5); INSERT INTO other VALUES (1)");
+    rig.assert_stops(&["orders", "changed"]);
+    assert_eq!(other.count("other"), 1);
+}
+
+fn running_programs_notice(rig: &mut Rig) {
+    rig.replicate(ORDERS);
+    let programs = rig.start();
+    rig.wait();
+    rig.source.run("ALTER TABLE orders ADD c integer DEFAULT 1");
+    rig.cli.fails("wait --timeout 60s", &["orders", "changed"]);
+    rig.target.run("ALTER TABLE orders ADD c integer");
+    rig.cli.run("member add S1 orders --replace");
+    rig.await_recovery();
+    programs.stop();
+}
