@@ -9,9 +9,10 @@ use rusqlite::types::ValueRef;
 
 use crate::poll::PATIENCE;
 
-/// Output does not depend on a database's defaults, and control tables have the same bare names as on SQLite.
+/// Neither output nor commits depend on a server's defaults, and control tables have the same bare names as on SQLite.
 const POSTGRES_OPTIONS: &str = "-c search_path=public,asn -c DateStyle=ISO,YMD -c TimeZone=UTC -c bytea_output=hex \
-    -c standard_conforming_strings=on -c IntervalStyle=postgres -c extra_float_digits=3 -c client_min_messages=error -c lock_timeout=60s";
+    -c standard_conforming_strings=on -c IntervalStyle=postgres -c extra_float_digits=3 \
+    -c client_min_messages=error -c lock_timeout=60s -c synchronous_commit=local";
 
 /// A value as SQLite stores it. PostgreSQL's values are mapped by the documented type table.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -11,6 +11,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(SAME_ENGINE, nothing_is_captured_before_capstart);
     suite.add(SAME_ENGINE, cd_and_uow_rows);
     suite.add(SAME_ENGINE, progress_is_recorded);
+    suite.add(SAME_ENGINE, running_capture_rereads_its_parameters);
     suite.add(SAME_ENGINE, user_signal_gets_its_position);
     suite.add(SAME_ENGINE, stop_signal_ends_capture_once);
     suite.add(SAME_ENGINE, capstop_signal_stops_the_set);
@@ -24,11 +25,13 @@ fn insert_set(rig: &Rig, target_columns: &str) {
     let [source_owner, target_owner] = [&rig.source, &rig.target].map(|database| database.pick("public", ""));
     rig.target.transaction(&format!(
         "CREATE TABLE copy({target_columns});
-         INSERT INTO ibmsnap_subs_set(apply_qual, set_name, set_type, whos_on_first, activate, source_server, target_server,
-             status, lastrun, refresh_type, sleep_minutes, capture_schema, option_flags, aux_stmts, arch_level)
+         INSERT INTO ibmsnap_subs_set(apply_qual, set_name, set_type, whos_on_first, activate, source_server,
+             target_server, status, lastrun, refresh_type, sleep_minutes, capture_schema, option_flags, aux_stmts,
+             arch_level)
          VALUES ('Q', 'S1', 'R', 'S', 1, 'SRC', 'TGT', 0, CURRENT_TIMESTAMP, 'R', 0, 'ASN', 'NNNN', 0, '0801');
-         INSERT INTO ibmsnap_subs_membr(apply_qual, set_name, whos_on_first, source_owner, source_table, source_view_qual,
-             target_owner, target_table, target_condensed, target_complete, target_structure, member_state, target_key_chg)
+         INSERT INTO ibmsnap_subs_membr(apply_qual, set_name, whos_on_first, source_owner, source_table,
+             source_view_qual, target_owner, target_table, target_condensed, target_complete, target_structure,
+             member_state, target_key_chg)
          VALUES ('Q', 'S1', 'S', '{source_owner}', 't', 0, '{target_owner}', 'copy', 'Y', 'Y', 8, 'N', 'N')"
     ));
 }
@@ -52,8 +55,8 @@ fn columns_mapped_by_inserts(rig: &mut Rig) {
     insert_set(rig, "amount bigint, code bigint NOT NULL PRIMARY KEY");
     let owner = rig.target.pick("public", "");
     rig.target.run(&format!(
-        "INSERT INTO ibmsnap_subs_cols(apply_qual, set_name, whos_on_first, target_owner, target_table, col_type, target_name,
-             is_key, colno, expression)
+        "INSERT INTO ibmsnap_subs_cols(apply_qual, set_name, whos_on_first, target_owner, target_table, col_type,
+             target_name, is_key, colno, expression)
          VALUES ('Q', 'S1', 'S', '{owner}', 'copy', 'A', 'code', 'Y', 1, 'id'),
                 ('Q', 'S1', 'S', '{owner}', 'copy', 'A', 'amount', 'N', 2, 'v')"
     ));
@@ -130,6 +133,17 @@ fn progress_is_recorded(rig: &mut Rig) {
     assert_eq!(rig.source.number("SELECT sum(cd_rows_inserted) FROM ibmsnap_capmon"), 5);
     assert!(rig.source.count("ibmsnap_captrace") > 0 && rig.target.count("ibmsnap_applytrace") > 0);
     assert!(rig.target.has_table("ibmsnap_appparms"));
+}
+
+fn running_capture_rereads_its_parameters(rig: &mut Rig) {
+    rig.replicate_t();
+    let programs = rig.start();
+    rig.wait();
+    rig.source.transaction(
+        "DELETE FROM ibmsnap_capmon; UPDATE ibmsnap_capparms SET monitor_interval = 1; INSERT INTO t VALUES (3, 30)",
+    );
+    rig.source.await_row("ibmsnap_capmon WHERE cd_rows_inserted > 0");
+    programs.stop();
 }
 
 fn user_signal_gets_its_position(rig: &mut Rig) {

@@ -112,9 +112,9 @@ fn target_with_lazy_commits_crashes(rig: &mut Rig) {
 fn source_with_lazy_commits_crashes(rig: &mut Rig) {
     make_commits_lazy(&rig.source);
     rig.replicate(SCHEMA);
-    rig.source.run(&format!("SET synchronous_commit = on; {WRITES}"));
+    rig.source.run(WRITES);
     rig.sync();
     rig.source.server().crash();
     rig.source.server().start();
-    rig.change(&format!("SET synchronous_commit = on; {WRITES}"));
+    rig.change(WRITES);
 }

@@ -80,7 +80,8 @@ fn created_table_has_key_not_null_and_indexes(rig: &mut Rig) {
 fn schemas_are_mapped(rig: &mut Rig) {
     rig.replicate(
         "CREATE SCHEMA shop; CREATE TABLE shop.t(id int PRIMARY KEY, v int); CREATE TABLE t(id int PRIMARY KEY, v int);
-         CREATE INDEX by_v ON shop.t(v); CREATE INDEX by_v ON t(v); INSERT INTO shop.t VALUES (1); INSERT INTO t VALUES (2)",
+         CREATE INDEX by_v ON shop.t(v); CREATE INDEX by_v ON t(v);
+         INSERT INTO shop.t VALUES (1); INSERT INTO t VALUES (2)",
     );
     rig.change("INSERT INTO shop.t VALUES (3); INSERT INTO t VALUES (4)");
 }
@@ -125,7 +126,8 @@ fn member_joins_a_running_set(rig: &mut Rig) {
 
 fn refresh_reloads_one_member_and_never_shows_it_empty(rig: &mut Rig) {
     rig.replicate(
-        "CREATE TABLE t(id integer PRIMARY KEY); CREATE TABLE other(id integer PRIMARY KEY); INSERT INTO t VALUES (1), (2)",
+        "CREATE TABLE t(id integer PRIMARY KEY); CREATE TABLE other(id integer PRIMARY KEY);
+         INSERT INTO t VALUES (1), (2)",
     );
     rig.target.run("DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (8), (9); INSERT INTO other VALUES (7)");
     rig.cli.run("refresh SRC t --set S1");

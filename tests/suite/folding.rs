@@ -17,7 +17,8 @@ const KEYLESS: &str =
     "CREATE TABLE n(a integer, s text); INSERT INTO n VALUES (1, 'x'), (1, 'x'), (1, 'x'), (NULL, NULL)";
 const BIG: &str = "CREATE TABLE t(id int PRIMARY KEY, v int, big text NOT NULL, other text, u int UNIQUE);
     ALTER TABLE t ALTER big SET STORAGE EXTERNAL, ALTER other SET STORAGE EXTERNAL;
-    INSERT INTO t VALUES (1, 1, repeat('x', 9000), repeat('o', 9000), 1), (2, 2, repeat('y', 9000), repeat('p', 9000), 2)";
+    INSERT INTO t VALUES (1, 1, repeat('x', 9000), repeat('o', 9000), 1),
+    (2, 2, repeat('y', 9000), repeat('p', 9000), 2)";
 
 #[rustfmt::skip]
 const ANY_ENGINE: &[(&str, Case)] = &[
@@ -32,12 +33,14 @@ const ANY_ENGINE: &[(&str, Case)] = &[
     ("key_change", (PLAIN, "UPDATE t SET id = 3 WHERE id = 1")),
     ("key_change_chain", (PLAIN, "UPDATE t SET id = 3 WHERE id = 2
         UPDATE t SET id = 2 WHERE id = 1")),
-    ("key_swap", (PLAIN, "UPDATE t SET id = 9 WHERE id = 1; UPDATE t SET id = 1 WHERE id = 2; UPDATE t SET id = 2 WHERE id = 9")),
+    ("key_swap", (PLAIN,
+        "UPDATE t SET id = 9 WHERE id = 1; UPDATE t SET id = 1 WHERE id = 2; UPDATE t SET id = 2 WHERE id = 9")),
     ("key_leaves_and_is_reused", (PLAIN, "UPDATE t SET id = 3 WHERE id = 1
         INSERT INTO t VALUES (1, 11)
         UPDATE t SET id = 4, v = 40 WHERE id = 3")),
     ("savepoint_rolled_back", (PLAIN,
-        "INSERT INTO t VALUES (3, 3); SAVEPOINT s; INSERT INTO t VALUES (4, 4); DELETE FROM t WHERE id = 1; ROLLBACK TO s")),
+        "INSERT INTO t VALUES (3, 3); SAVEPOINT s; INSERT INTO t VALUES (4, 4); \
+         DELETE FROM t WHERE id = 1; ROLLBACK TO s")),
     ("unique_value_freed_then_claimed", (UNIQUE, "DELETE FROM t WHERE id = 2
         INSERT INTO t VALUES (0, 'b', 0)
         UPDATE t SET u = 'z' WHERE id = 1
@@ -51,7 +54,8 @@ const ANY_ENGINE: &[(&str, Case)] = &[
     ("composite_key", (COMPOSITE, "UPDATE t SET v = 1 WHERE a = 1 AND b = '1bc'
         UPDATE t SET v = 2 WHERE a = 11
         UPDATE t SET b = '' WHERE a = 1 AND b = 'bc'")),
-    ("keys_that_differ_in_case_or_blanks", (TEXT_KEY, "INSERT INTO t VALUES ('A', 2), ('a ', 3), ('', 4), ('1', 5), ('01', 6)
+    ("keys_that_differ_in_case_or_blanks", (TEXT_KEY,
+        "INSERT INTO t VALUES ('A', 2), ('a ', 3), ('', 4), ('1', 5), ('01', 6)
         UPDATE t SET v = 9 WHERE k = 'A'
         DELETE FROM t WHERE k = 'a'")),
     ("key_is_the_only_column", ("CREATE TABLE t(id integer PRIMARY KEY); INSERT INTO t VALUES (1), (2)",
@@ -93,9 +97,11 @@ const POSTGRES_SOURCE: &[(&str, Case)] = &[
     ("truncate_is_a_barrier", (PLAIN, "INSERT INTO t VALUES (3, 3)
         UPDATE t SET v = 0; TRUNCATE t; INSERT INTO t VALUES (2, 2)
         INSERT INTO t VALUES (4, 4)")),
-    ("truncate_of_a_keyless_table", (KEYLESS, "INSERT INTO n VALUES (1, 'x'); TRUNCATE n; INSERT INTO n VALUES (1, 'x')")),
+    ("truncate_of_a_keyless_table", (KEYLESS,
+        "INSERT INTO n VALUES (1, 'x'); TRUNCATE n; INSERT INTO n VALUES (1, 'x')")),
     ("keyless_types_without_equality", ("CREATE TABLE n(a int, j json, p point, f float8, d numeric);
-        INSERT INTO n VALUES (NULL, '{}', '(1,2)', 'NaN', 1.0), (NULL, '{ }', '(1,2)', 'NaN', 1.0), (NULL, '{}', '(1,2)', 'NaN', 1.00)",
+        INSERT INTO n VALUES (NULL, '{}', '(1,2)', 'NaN', 1.0), (NULL, '{ }', '(1,2)', 'NaN', 1.0),
+        (NULL, '{}', '(1,2)', 'NaN', 1.00)",
         "UPDATE n SET a = 1 WHERE j::text = '{ }'
         DELETE FROM n WHERE d::text = '1.00'")),
     ("deferrable_key", ("CREATE TABLE d(id int PRIMARY KEY DEFERRABLE, v int); INSERT INTO d VALUES (1, 10), (2, 20)",
@@ -125,7 +131,8 @@ const POSTGRES_SOURCE: &[(&str, Case)] = &[
         ALTER TABLE t ATTACH PARTITION high DEFAULT; INSERT INTO t VALUES (1, 100), (11, 200)",
         "UPDATE t SET id = 12 WHERE id = 1
         UPDATE t SET v = 300 WHERE id = 11")),
-    ("full_identity_root_over_a_default_leaf", ("CREATE TABLE t(id int PRIMARY KEY, v int, big text) PARTITION BY RANGE (id);
+    ("full_identity_root_over_a_default_leaf", ("CREATE TABLE t(id int PRIMARY KEY, v int, big text)
+        PARTITION BY RANGE (id);
         ALTER TABLE t ALTER big SET STORAGE EXTERNAL, REPLICA IDENTITY FULL; CREATE TABLE leaf PARTITION OF t DEFAULT;
         INSERT INTO t VALUES (1, 1, repeat('x', 9000)), (2, 2, 'small')",
         "UPDATE t SET id = 3 WHERE id = 1

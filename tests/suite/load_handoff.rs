@@ -15,6 +15,7 @@ pub fn add(suite: &mut Suite) {
     let apart = FROM_PG.on_separate_servers();
     suite.add_each(ALL, source_changes_at, named(LOAD_POINTS));
     suite.add(ALL, capture_runs_ahead_of_the_load);
+    suite.add(apart, key_changes_between_the_slices_of_a_large_load);
     suite.add(apart, writer_is_open_when_the_load_starts);
     suite.add(apart, writer_commits_after_the_snapshot);
     suite.add(PG_TO_PG.with_source_settings(&[]), commit_is_logged_but_not_yet_visible);
@@ -41,7 +42,8 @@ fn source_changes_at(rig: &mut Rig, point: &str) {
     prepare(rig);
     let load = rig.cli.pause_at(point, APPLY_ONCE);
     rig.source.run(
-        "INSERT INTO n VALUES (1); DELETE FROM n WHERE a = 2; UPDATE t SET id = 3 WHERE id = 2; DELETE FROM t WHERE id = 1",
+        "INSERT INTO n VALUES (1); DELETE FROM n WHERE a = 2;
+         UPDATE t SET id = 3 WHERE id = 2; DELETE FROM t WHERE id = 1",
     );
     load.resume().finish().succeeds();
     assert_joined(rig);
@@ -63,6 +65,21 @@ fn capture_runs_ahead_of_the_load(rig: &mut Rig) {
     rig.sync();
     rig.assert_table_equal("t");
     rig.cli.status().assert_clean();
+}
+
+/// The change carries no big value, so the row must have been loaded under its old key.
+fn key_changes_between_the_slices_of_a_large_load(rig: &mut Rig) {
+    rig.source.run(
+        "CREATE TABLE t(id int PRIMARY KEY, pad text, big text); ALTER TABLE t ALTER big SET STORAGE EXTERNAL;
+         INSERT INTO t SELECT i, repeat('p', 300), CASE WHEN i IN (1, 50000) THEN repeat(i::text, 9000) END
+         FROM generate_series(1, 50000) i; ANALYZE",
+    );
+    rig.define("t");
+    let load = rig.cli.pause_at("load.after_snapshot", APPLY_ONCE);
+    rig.source.run("UPDATE t SET id = 0 WHERE id = 50000; UPDATE t SET id = 50001 WHERE id = 1");
+    load.resume().finish().succeeds();
+    rig.catch_up();
+    rig.assert_converged();
 }
 
 /// The writer began before the table joined the publication, so its first row may be in no stream.

@@ -9,7 +9,8 @@ const ORDERS: &str = "CREATE TABLE orders(id integer PRIMARY KEY, amount integer
 #[rustfmt::skip]
 const UNFIT_TABLES: [(&str, &str); 3] = [
     ("unlogged", "CREATE UNLOGGED TABLE unfit(id int PRIMARY KEY)"),
-    ("keyless_partitioned", "CREATE TABLE unfit(id int) PARTITION BY RANGE (id); CREATE TABLE leaf PARTITION OF unfit DEFAULT"),
+    ("keyless_partitioned", "CREATE TABLE unfit(id int) PARTITION BY RANGE (id);
+        CREATE TABLE leaf PARTITION OF unfit DEFAULT"),
     ("view", "CREATE VIEW unfit AS SELECT 1 AS id"),
 ];
 

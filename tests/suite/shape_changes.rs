@@ -14,7 +14,8 @@ const ANY_ENGINE: [(&str, &str); 4] = [
     ("column_added", "ALTER TABLE orders ADD c integer; INSERT INTO orders VALUES (5, 5, 5)"),
     ("column_added_with_no_row_event", "ALTER TABLE orders ADD c integer DEFAULT 1"),
     ("column_renamed", "ALTER TABLE orders RENAME v TO w; INSERT INTO orders VALUES (5, 5)"),
-    ("table_recreated", "DROP TABLE orders; CREATE TABLE orders(id integer PRIMARY KEY, v integer); INSERT INTO orders VALUES (5, 5)"),
+    ("table_recreated", "DROP TABLE orders; CREATE TABLE orders(id integer PRIMARY KEY, v integer);
+        INSERT INTO orders VALUES (5, 5)"),
 ];
 
 #[rustfmt::skip]
@@ -24,7 +25,8 @@ const POSTGRES: [(&str, &str); 6] = [
     ("type_changed", "ALTER TABLE orders ALTER v TYPE bigint USING v * 100"),
     ("values_rewritten_in_the_same_type", "ALTER TABLE orders ALTER v TYPE int USING v * 100"),
     ("key_changed", "ALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD PRIMARY KEY (v); UPDATE orders SET id = 7"),
-    ("left_the_publication_for_a_while", "DO $$ DECLARE p name := (SELECT pubname FROM pg_publication_tables WHERE tablename = 'orders');
+    ("left_the_publication_for_a_while", "DO $$
+        DECLARE p name := (SELECT pubname FROM pg_publication_tables WHERE tablename = 'orders');
         BEGIN
             EXECUTE format('ALTER PUBLICATION %I DROP TABLE orders', p); COMMIT;
             INSERT INTO orders VALUES (5, 5); COMMIT;
@@ -35,7 +37,8 @@ const POSTGRES: [(&str, &str); 6] = [
 #[rustfmt::skip]
 const SQLITE: [(&str, &str); 2] = [
     ("unique_index_added", "CREATE UNIQUE INDEX orders_v ON orders(v); REPLACE INTO orders VALUES (5, 10)"),
-    ("table_rebuilt", "CREATE TABLE fresh(id integer PRIMARY KEY, v integer); INSERT INTO fresh SELECT id, v + 1 FROM orders;
+    ("table_rebuilt", "CREATE TABLE fresh(id integer PRIMARY KEY, v integer);
+        INSERT INTO fresh SELECT id, v + 1 FROM orders;
         DROP TABLE orders; ALTER TABLE fresh RENAME TO orders"),
 ];
 

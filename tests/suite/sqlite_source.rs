@@ -41,7 +41,8 @@ const CASES: &[(&str, Case)] = &[
         INSERT INTO p VALUES (1), (2); INSERT INTO c VALUES (1, 1), (2, 2)",
         "DELETE FROM p WHERE id = 1
         UPDATE p SET id = 3")),
-    ("generated_columns", ("CREATE TABLE t(id integer PRIMARY KEY, v integer, s integer AS (v * 2) STORED, g integer AS (v * 3));
+    ("generated_columns", ("CREATE TABLE t(id integer PRIMARY KEY, v integer,
+        s integer AS (v * 2) STORED, g integer AS (v * 3));
         INSERT INTO t VALUES (1, 1)",
         "UPDATE t SET v = 2
         INSERT INTO t VALUES (2, 5)")),

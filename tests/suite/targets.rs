@@ -5,7 +5,8 @@ use capply_tests::rig::{APPLY_ONCE, Rig};
 use crate::scenario::{ALL, FROM_PG, PG_TO_PG, Suite, TO_PG};
 
 const FAMILY: &str = "CREATE TABLE parent(id bigint NOT NULL PRIMARY KEY, v bigint, u bigint UNIQUE);
-    CREATE TABLE child(id bigint NOT NULL PRIMARY KEY, parent bigint REFERENCES parent ON DELETE CASCADE ON UPDATE CASCADE)";
+    CREATE TABLE child(id bigint NOT NULL PRIMARY KEY,
+        parent bigint REFERENCES parent ON DELETE CASCADE ON UPDATE CASCADE)";
 const PLAIN: &str = "CREATE TABLE t(id bigint NOT NULL PRIMARY KEY, v bigint)";
 
 pub fn add(suite: &mut Suite) {
@@ -28,7 +29,10 @@ pub fn add(suite: &mut Suite) {
 
 fn change_the_family(rig: &Rig) {
     rig.change("INSERT INTO parent VALUES (3, 0, 3); INSERT INTO child VALUES (3, 3); UPDATE parent SET v = 1");
-    rig.change("UPDATE parent SET u = 9 WHERE id = 1; UPDATE parent SET u = 1 WHERE id = 2; UPDATE parent SET u = 2 WHERE id = 1");
+    rig.change(
+        "UPDATE parent SET u = 9 WHERE id = 1; UPDATE parent SET u = 1 WHERE id = 2;
+         UPDATE parent SET u = 2 WHERE id = 1",
+    );
     rig.change("UPDATE child SET parent = 3 WHERE id = 1; DELETE FROM parent WHERE id = 1");
 }
 
@@ -65,7 +69,8 @@ pub fn create_audited_target(rig: &Rig) {
     rig.target.run(PLAIN);
     rig.target.run(rig.target.pick(
         "CREATE TABLE seen(at serial, v bigint);
-         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO public.seen(v) VALUES (new.v); RETURN new; END';
+         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+             AS 'BEGIN INSERT INTO public.seen(v) VALUES (new.v); RETURN new; END';
          CREATE TRIGGER note AFTER UPDATE ON t FOR EACH ROW EXECUTE FUNCTION note()",
         "CREATE TABLE seen(at integer PRIMARY KEY, v integer);
          CREATE TRIGGER note AFTER UPDATE ON t BEGIN INSERT INTO seen(v) VALUES (new.v); END",

@@ -106,7 +106,8 @@ fn round_trip(rig: &Rig, columns: &str, rows: &[&str]) {
 fn sqlite_values(rig: &mut Rig) {
     let rows = [
         "-9223372036854775808, 0.30000000000000004, '', x'', 1.5, 1, '2024-02-30 25:00', 'x'",
-        "9223372036854775807, 9e999, 'é漢😀' || char(9, 10, 13) || '\\N''', x'00ff5c', 9223372036854775807, 0, 'soon', ''",
+        "9223372036854775807, 9e999, 'é漢😀' || char(9, 10, 13) || '\\N''', x'00ff5c',
+         9223372036854775807, 0, 'soon', ''",
         "0, 5e-324, '007', zeroblob(3), -0.25, NULL, NULL, NULL",
         "NULL, 3, NULL, NULL, NULL, NULL, NULL, NULL",
     ];
@@ -149,7 +150,8 @@ fn awkward_names(rig: &mut Rig) {
            CREATE TABLE "order"(id integer PRIMARY KEY, xid integer); INSERT INTO {table} VALUES (1, 2, 'a', 'b')"#
     ));
     rig.change(&format!(
-        r#"UPDATE {table} SET "select" = 3; INSERT INTO {table} VALUES (1, 5, '''); --', '?'); INSERT INTO "order" VALUES (1, 2)"#
+        r#"UPDATE {table} SET "select" = 3; INSERT INTO {table} VALUES (1, 5, '''); --', '?');
+           INSERT INTO "order" VALUES (1, 2)"#
     ));
     rig.change(r#"UPDATE "order" SET id = 2, xid = 1"#);
 }

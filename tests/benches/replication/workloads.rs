@@ -115,8 +115,10 @@ pub fn create_t() -> String {
 /// Inserts the rows of `t` that follow `offset`, an SQL expression.
 pub fn fill_t(offset: &str, rows: u64) -> String {
     format!(
-        "INSERT INTO t SELECT id, id * 7919 % 100003, id % 100000 / 100.0, to_timestamp(1700000000 + id), id % 2 = 0, hash, hash || hash
-         FROM (SELECT id, md5(id::text) AS hash FROM generate_series({offset} + 1::bigint, {offset} + {rows}) id OFFSET 0) ids"
+        "INSERT INTO t SELECT id, id * 7919 % 100003, id % 100000 / 100.0,
+         to_timestamp(1700000000 + id), id % 2 = 0, hash, hash || hash
+         FROM (SELECT id, md5(id::text) AS hash
+         FROM generate_series({offset} + 1::bigint, {offset} + {rows}) id OFFSET 0) ids"
     )
 }
 
@@ -198,7 +200,8 @@ fn wide(_: Engine, transactions: u64) -> Work {
         reset: "TRUNCATE t".into(),
         transactions,
         transaction: format!(
-            "INSERT INTO t SELECT :n * 10 + i, {} FROM {}; UPDATE t SET n0 = -1 WHERE id BETWEEN :n * 5 + 6 AND :n * 5 + 15",
+            "INSERT INTO t SELECT :n * 10 + i, {} FROM {};
+             UPDATE t SET n0 = -1 WHERE id BETWEEN :n * 5 + 6 AND :n * 5 + 15",
             list("i + #, 'value ' || #"),
             series(1, 10)
         ),
