@@ -1,1 +1,32 @@
-fn main() {}
+//! The `capply` executable: Capture, Apply and the admin commands.
+
+mod cli;
+mod command;
+mod context;
+mod define;
+mod observe;
+mod output;
+
+use capply_sql::ErrorKind;
+use clap::Parser;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    // A broken invariant on one thread must not leave the others running. A crash loses nothing.
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report_panic(panic);
+        std::process::abort();
+    }));
+    let arguments = cli::Arguments::parse();
+    output::start_log();
+    match command::run(arguments) {
+        Ok(command::Outcome::Done) => ExitCode::SUCCESS,
+        Ok(command::Outcome::Unhealthy) => ExitCode::from(3),
+        Err(error) if error.kind() == ErrorKind::Stopped => ExitCode::SUCCESS,
+        Err(error) => {
+            output::complain(&error);
+            ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! All that knows a database: values and batches, the engines, and the control tables.
+//! Nothing here knows what Capture and Apply do with them.
+
+pub mod control;
+pub mod data;
+pub mod engine;
+mod error;
+mod failpoint;
+mod link;
+mod servers;
+mod stop;
+
+pub use error::{Error, ErrorKind, Result};
+pub use failpoint::failpoint;
+pub use link::Link;
+pub use servers::{Server, Servers};
+pub use stop::Stop;

@@ -1,0 +1,315 @@
+//! The command line.
+
+use capply_sql::control::subscription::Mode;
+use capply_sql::engine::Role;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use jiff::SignedDuration;
+use std::path::PathBuf;
+
+/// Database replication through control tables, in the style of IBM SQL Replication.
+///
+/// A SERVER, SOURCE or TARGET is a saved name, postgres://USER@HOST:PORT/DATABASE or sqlite:FILE.
+/// A TABLE is name or schema.name, quoted as in SQL, with * as a wildcard.
+#[derive(Parser)]
+#[command(name = "capply", version)]
+pub struct Arguments {
+    /// The database that holds the subscription sets [default: the servers file's]
+    #[arg(long, global = true, value_name = "SERVER", env = "CAPPLY_CONTROL", hide_env_values = true)]
+    pub control: Option<String>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show the whole flow on embedded SQLite
+    Demo {
+        /// Where the databases go
+        #[arg(long, default_value = "capply-demo")]
+        dir: PathBuf,
+    },
+    /// Set up what is missing, then run Capture and Apply
+    Replicate(Replicate),
+    /// Give servers names
+    #[command(subcommand)]
+    Server(ServerCommand),
+    /// Check a server's settings and privileges
+    Check {
+        server: String,
+        /// Check for this role alone
+        #[arg(long = "as", value_name = "ROLE")]
+        role: Option<RoleArgument>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Create the control tables
+    Init {
+        server: String,
+        #[command(flatten)]
+        schema: CaptureSchema,
+        /// Print the SQL instead of running it
+        #[arg(long)]
+        script: bool,
+    },
+    /// Make tables available for capture
+    Register(Register),
+    /// Take tables out of capture, with their CD tables
+    Unregister {
+        source: String,
+        #[arg(required = true, value_name = "TABLE")]
+        tables: Vec<String>,
+        #[command(flatten)]
+        schema: CaptureSchema,
+        /// Even if a set reads them, which then stops
+        #[arg(long)]
+        force: bool,
+    },
+    /// Define subscription sets
+    #[command(subcommand)]
+    Set(SetCommand),
+    /// Define the members of a set
+    #[command(subcommand)]
+    Member(MemberCommand),
+    /// Run Capture
+    Capture {
+        source: String,
+        #[command(flatten)]
+        schema: CaptureSchema,
+        /// End when all that was committed before the start is captured
+        #[arg(long)]
+        once: bool,
+        /// Empty the CD tables and start at the end of the log; every member then needs a refresh
+        #[arg(long)]
+        cold: bool,
+    },
+    /// Run Apply
+    Apply {
+        /// Run only the sets with this Apply qualifier
+        #[arg(long)]
+        qual: Option<String>,
+        /// End when all that has been captured so far is applied
+        #[arg(long)]
+        once: bool,
+    },
+    /// Show the state of every set and its Capture; exit with 3 if any is unhealthy
+    Status {
+        /// Show it again every two seconds
+        #[arg(long)]
+        watch: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Wait until loads and all commits before this call are applied
+    Wait {
+        set: Option<String>,
+        /// Only sets with this Apply qualifier
+        #[arg(long)]
+        qual: Option<String>,
+        #[arg(long, default_value = "60s")]
+        timeout: SignedDuration,
+    },
+    /// Have Apply load tables again, in every set that reads them
+    Refresh {
+        source: String,
+        #[arg(required = true, value_name = "TABLE")]
+        tables: Vec<String>,
+        /// Only in this set
+        #[arg(long)]
+        set: Option<String>,
+    },
+    /// Take out all that capply put into a database; its user tables stay
+    Remove {
+        server: String,
+        /// Confirm it
+        #[arg(long)]
+        yes: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Replicate {
+    pub source: String,
+    pub target: String,
+    /// The tables to copy, with commas between them
+    #[arg(long, default_value = "*", value_name = "TABLE,...")]
+    pub tables: Vec<String>,
+    /// The set's name [default: the source's]
+    #[arg(long)]
+    pub set: Option<String>,
+    /// End when all that was committed before the start is applied
+    #[arg(long)]
+    pub once: bool,
+    /// Let a first load replace the rows that a target table holds
+    #[arg(long)]
+    pub replace: bool,
+    #[command(flatten)]
+    pub schema: CaptureSchema,
+    #[command(flatten)]
+    pub options: SetOptions,
+}
+
+#[derive(Subcommand)]
+pub enum ServerCommand {
+    /// Save a URL, with its password if it has one, under a name
+    Add { name: String, url: String },
+    /// List the names that this host knows
+    List(Format),
+    /// Forget a name
+    Remove { name: String },
+}
+
+#[derive(Args)]
+pub struct Register {
+    pub source: String,
+    #[arg(required = true, value_name = "TABLE")]
+    pub tables: Vec<String>,
+    /// Capture only these columns
+    #[arg(long, value_name = "COLUMN,...")]
+    pub columns: Option<String>,
+    /// Keep the old value of every column, not only of the key
+    #[arg(long)]
+    pub before_images: bool,
+    /// Print the SQL instead of running it
+    #[arg(long)]
+    pub script: bool,
+    #[command(flatten)]
+    pub schema: CaptureSchema,
+}
+
+#[derive(Subcommand)]
+pub enum SetCommand {
+    /// Create an active set with no members
+    Create {
+        #[command(flatten)]
+        set: SetName,
+        #[arg(long)]
+        source: String,
+        #[arg(long)]
+        target: String,
+        #[command(flatten)]
+        schema: CaptureSchema,
+        #[command(flatten)]
+        options: SetOptions,
+    },
+    /// Change a set's options
+    Alter {
+        #[command(flatten)]
+        set: SetName,
+        #[command(flatten)]
+        options: SetOptions,
+    },
+    /// Have Apply run a set
+    Start(SetName),
+    /// Have Apply leave a set alone; its changes are kept until the retention limit
+    Stop(SetName),
+    /// Delete a set; its target tables stay
+    Drop {
+        #[command(flatten)]
+        set: SetName,
+        /// Even if its source or target cannot be reached
+        #[arg(long)]
+        force: bool,
+    },
+    /// Show a set and its members
+    Show {
+        #[command(flatten)]
+        set: SetName,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the sets
+    List(Format),
+}
+
+#[derive(Subcommand)]
+pub enum MemberCommand {
+    /// Add tables to a set, registering them and creating their targets if need be
+    Add {
+        #[command(flatten)]
+        set: SetName,
+        #[arg(required = true, value_name = "TABLE")]
+        tables: Vec<String>,
+        /// The target table
+        #[arg(long = "as", value_name = "NAME")]
+        target: Option<String>,
+        /// Replace the rows that the target holds; defines an existing member anew
+        #[arg(long)]
+        replace: bool,
+        /// Take the target's rows as a true copy, and apply the changes from now on
+        #[arg(long, conflicts_with = "replace")]
+        no_load: bool,
+    },
+    /// Take tables out of a set; their targets stay
+    Drop {
+        #[command(flatten)]
+        set: SetName,
+        /// The source's or the target's name
+        #[arg(required = true, value_name = "TABLE")]
+        tables: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct SetName {
+    #[arg(value_name = "SET")]
+    pub name: String,
+    /// Its Apply qualifier [default: CAPPLY for a new set]
+    #[arg(long)]
+    pub qual: Option<String>,
+}
+
+#[derive(Args)]
+pub struct SetOptions {
+    /// How changes are written [default: merge]
+    #[arg(long)]
+    pub mode: Option<ModeArgument>,
+    /// Let the target's triggers and foreign keys act on what Apply writes
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    pub fire_triggers: Option<bool>,
+}
+
+#[derive(Args)]
+pub struct CaptureSchema {
+    /// The schema of Capture's tables in the source
+    #[arg(long, default_value = "ASN", value_name = "SCHEMA")]
+    pub capture_schema: String,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ModeArgument {
+    /// One net change for each row
+    Merge,
+    /// Every change, in source order
+    Ordered,
+}
+
+impl From<ModeArgument> for Mode {
+    fn from(mode: ModeArgument) -> Self {
+        match mode {
+            ModeArgument::Merge => Self::Merge,
+            ModeArgument::Ordered => Self::Ordered,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum RoleArgument {
+    Source,
+    Target,
+}
+
+impl From<RoleArgument> for Role {
+    fn from(role: RoleArgument) -> Self {
+        match role {
+            RoleArgument::Source => Self::Source,
+            RoleArgument::Target => Self::Target,
+        }
+    }
+}

@@ -1,0 +1,99 @@
+use crate::cli::{MemberCommand, SetName};
+use crate::context::{Context, Control};
+use crate::define::set::OpenSet;
+use crate::define::tables::{self, Pattern};
+use crate::output::say;
+use capply_sql::control::subscription::{self, Existing, Member};
+use capply_sql::{Error, Result};
+use itertools::Itertools;
+
+pub fn run(context: &mut Context, command: &MemberCommand) -> Result<()> {
+    match command {
+        MemberCommand::Add { set, tables, target, replace, no_load } => {
+            let existing = if *no_load {
+                Existing::Keep
+            } else if *replace {
+                Existing::Replace
+            } else {
+                Existing::Refuse
+            };
+            add(context, set, tables, target.as_ref(), existing)
+        }
+        MemberCommand::Drop { set, tables } => drop(context, set, tables),
+    }
+}
+
+fn open(context: &mut Context, name: &SetName) -> Result<OpenSet> {
+    let mut control = context.control()?;
+    let set = control.set(name)?;
+    OpenSet::open(&context.servers, control, set)
+}
+
+fn add(
+    context: &mut Context,
+    set: &SetName,
+    patterns: &[String],
+    named: Option<&String>,
+    existing: Existing,
+) -> Result<()> {
+    let mut open = open(context, set)?;
+    let tables = tables::find(&mut *open.source, &open.set.source_server, patterns)?;
+    let named = match named.map(|name| Pattern::parse_all(std::slice::from_ref(name))).transpose()?.as_deref() {
+        None => None,
+        Some([name]) if tables.len() == 1 => Some(name.literal(&*open.target)?),
+        Some(_) => return Err(Error::usage("--as names one target for one table", "add the tables one by one")),
+    };
+    if open.add(context, tables, named.as_ref(), existing, existing == Existing::Replace)? == 0 {
+        say(format_args!("already in set {}", open.set.id));
+    }
+    Ok(())
+}
+
+fn drop(context: &mut Context, set: &SetName, patterns: &[String]) -> Result<()> {
+    let mut open = open(context, set)?;
+    let (members, mut chosen) = (open.members()?, Vec::<Member>::new());
+    for pattern in Pattern::parse_all(patterns)? {
+        let (source, target) = (&*open.source, &*open.target);
+        let mut meant = members
+            .iter()
+            .filter(|member| pattern.matches(&member.source, source.dialect(), Some(source.default_schema())))
+            .collect_vec();
+        if meant.is_empty() {
+            meant = members
+                .iter()
+                .filter(|member| pattern.matches(&member.target, target.dialect(), Some(target.default_schema())))
+                .collect();
+        }
+        if meant.is_empty() {
+            return Err(
+                pattern.unmatched(&format!("in set {}", open.set.id), members.iter().map(|member| &member.source))
+            );
+        }
+        chosen.extend(meant.into_iter().cloned());
+    }
+    open.drop_members(context, &chosen)?;
+    chosen.iter().for_each(|member| {
+        say(format_args!("dropped {} from set {}; {} stays as it is", member.source, open.set.id, member.target))
+    });
+    Ok(())
+}
+
+pub fn refresh(context: &mut Context, source: &str, patterns: &[String], set: Option<&str>) -> Result<()> {
+    let (source, mut control) = (context.servers.resolve(source)?, context.control()?);
+    let mut sets = Vec::new();
+    for set in control.sets_like(set, None)?.into_iter().filter(|set| set.source_server == source.name) {
+        sets.push((subscription::members(&mut *control.db, &control.schema, &set.id)?, set));
+    }
+    let read = sets.iter().flat_map(|(members, _)| members).map(|member| member.source.clone()).collect_vec();
+    let chosen =
+        tables::choose(patterns, &read, &*source.connect()?, &format!("that a set reads from {}", source.name))?;
+    for (mut members, set) in sets {
+        members.retain(|member| chosen.contains(&member.source));
+        if !members.is_empty() {
+            let id = set.id.clone();
+            OpenSet::open(&context.servers, Control::open(control.server.clone())?, set)?.reload(context, &members)?;
+            members.iter().for_each(|member| say(format_args!("set {id} will load {} again", member.target)));
+        }
+    }
+    Ok(())
+}

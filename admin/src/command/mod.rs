@@ -1,0 +1,55 @@
+//! One file for each noun of the command line.
+
+mod database;
+mod demo;
+mod member;
+mod program;
+mod register;
+mod replicate;
+mod server;
+mod set;
+mod status;
+
+use crate::cli::{Arguments, Command};
+use crate::context::Context;
+use capply_sql::{Result, Servers};
+
+pub enum Outcome {
+    Done,
+    Unhealthy,
+}
+
+impl Outcome {
+    fn of_health(is_healthy: bool) -> Self {
+        if is_healthy { Self::Done } else { Self::Unhealthy }
+    }
+}
+
+pub fn run(arguments: Arguments) -> Result<Outcome> {
+    let context = &mut Context {
+        servers: Servers::default(),
+        chosen_control: arguments.control.filter(|control| !control.is_empty()),
+    };
+    match arguments.command {
+        Command::Check { server, role, format } => {
+            return database::check(context, &server, role.map(Into::into), format);
+        }
+        Command::Status { watch, format } => return status::show(context, watch, format),
+        Command::Demo { dir } => demo::run(&dir),
+        Command::Replicate(arguments) => replicate::run(context, &arguments),
+        Command::Server(command) => server::run(context, &command),
+        Command::Init { server, schema, script } => database::init(context, &server, &schema, script),
+        Command::Register(arguments) => register::register(context, &arguments),
+        Command::Unregister { source, tables, schema, force } => {
+            register::unregister(context, &source, &tables, &schema, force)
+        }
+        Command::Set(command) => set::run(context, &command),
+        Command::Member(command) => member::run(context, &command),
+        Command::Capture { source, schema, once, cold } => program::capture(context, &source, &schema, once, cold),
+        Command::Apply { qual, once } => program::apply(context, qual.as_deref(), once),
+        Command::Wait { set, qual, timeout } => status::wait(context, set.as_deref(), qual.as_deref(), timeout),
+        Command::Refresh { source, tables, set } => member::refresh(context, &source, &tables, set.as_deref()),
+        Command::Remove { server, yes } => database::remove(context, &server, yes),
+    }
+    .map(|()| Outcome::Done)
+}

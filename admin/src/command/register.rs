@@ -1,0 +1,58 @@
+use super::database::say_script;
+use crate::cli::{CaptureSchema, Register};
+use crate::context::Context;
+use crate::define::tables;
+use crate::output::say;
+use capply_capture::{Registrar, Request};
+use capply_sql::Result;
+use capply_sql::control::Schema;
+use capply_sql::data::parse_name;
+
+pub fn register(context: &mut Context, arguments: &Register) -> Result<()> {
+    let server = context.servers.resolve(&arguments.source)?;
+    let (mut db, schema) = (server.connect()?, Schema::named(&arguments.schema.capture_schema, server.dialect())?);
+    let columns = arguments.columns.as_deref().map(parse_name).transpose()?;
+    let columns = columns.map(|names| {
+        names
+            .into_iter()
+            .flatten()
+            .map(|part| if part.quoted { part.text } else { server.dialect().fold(&part.text) })
+            .collect()
+    });
+    let request =
+        |table| Request { table, columns: columns.clone(), before_images: arguments.before_images, whole_rows: false };
+    let requests: Vec<_> = tables::find(&mut *db, &server.name, &arguments.tables)?.into_iter().map(request).collect();
+    let mut registrar = Registrar::new(&server, &mut *db, &schema);
+    if arguments.script {
+        say_script(&registrar.script(&requests)?, &schema);
+        return Ok(());
+    }
+    match &registrar.register(&requests)?.notes[..] {
+        [] => say("already registered"),
+        notes => notes.iter().for_each(say),
+    }
+    Ok(())
+}
+
+pub fn unregister(
+    context: &mut Context,
+    source: &str,
+    patterns: &[String],
+    schema: &CaptureSchema,
+    force: bool,
+) -> Result<()> {
+    let server = context.servers.resolve(source)?;
+    let (mut db, schema) = (server.connect()?, Schema::named(&schema.capture_schema, server.dialect())?);
+    let registered: Vec<_> =
+        Registrar::new(&server, &mut *db, &schema).existing()?.into_iter().map(|source| source.table).collect();
+    let chosen = tables::choose(patterns, &registered, &*db, &format!("registered on {}", server.name))?;
+    Registrar::new(&server, &mut *db, &schema).unregister(&chosen, force)?;
+    chosen.iter().for_each(|table| say(format_args!("unregistered {table}")));
+    if chosen.len() == registered.len() {
+        say(format_args!(
+            "no table is registered now; `capply remove {} --yes` also releases the source's log",
+            server.name
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,88 @@
+//! Takes two databases to a live copy in one command.
+
+use super::program::{run_apply, stop_on_signal};
+use crate::cli::{Replicate, SetName};
+use crate::context::{Context, Control};
+use crate::define::set::{self, OpenSet, creating};
+use crate::define::tables;
+use crate::output::say;
+use capply_sql::control::Schema;
+use capply_sql::control::subscription::{self, Activation, Existing, MemberState, Set, SetId};
+use capply_sql::{Error, ErrorKind, Result, Server};
+
+pub fn run(context: &mut Context, arguments: &Replicate) -> Result<()> {
+    let (source, target) = (context.servers.resolve(&arguments.source)?, context.servers.resolve(&arguments.target)?);
+    let control = if context.chosen_control.is_some() { context.control_server()? } else { target.clone() };
+    // A missing source must not be made by being named as the target too.
+    source.connect()?;
+    let set = creating([&target, &control], || set_up(context, arguments, [&source, &target, &control]))?;
+    if context.servers.default_control()?.is_some_and(|default| !default.eq_ignore_ascii_case(&control.name)) {
+        say(format_args!("other commands find this set with --control {}", control.name));
+    }
+
+    let stop = stop_on_signal()?;
+    let schema = Schema::named(&set.capture_schema, source.dialect())?;
+    let capture = capply_capture::Options { server: source, schema, once: arguments.once, cold: false };
+    let apply = || run_apply(&context.servers, &control, &|id: &SetId| *id == set.id, arguments.once, &stop);
+    if arguments.once {
+        // A load is followed by the changes that were made during it.
+        let mut control = Control::open(control.clone())?;
+        loop {
+            capply_capture::run(&capture, &stop)?;
+            apply()?;
+            let members = subscription::members(&mut *control.db, &control.schema, &set.id)?;
+            if members.iter().all(|member| member.state != MemberState::Loaded) {
+                return Ok(());
+            }
+        }
+    }
+    std::thread::scope(|scope| {
+        let capturing = scope.spawn(|| {
+            let outcome = capply_capture::run(&capture, &stop);
+            stop.request();
+            outcome
+        });
+        let applied = apply();
+        stop.request();
+        let captured = capturing.join().expect("Capture does not panic");
+        if applied.as_ref().is_err_and(|error| error.kind() == ErrorKind::Stopped) { captured } else { applied }
+    })
+}
+
+/// Finds the set of an earlier run, or makes it, and adds the tables that it lacks.
+fn set_up(context: &Context, arguments: &Replicate, [source, target, control]: [&Server; 3]) -> Result<Set> {
+    let mut control = Control::open(control.clone())?;
+    let sets = control.sets()?;
+    let has_these_servers = |set: &Set| (&set.source_server, &set.target_server) == (&source.name, &target.name);
+    let is_named = |set: &&Set, name: &str| set.id.name.eq_ignore_ascii_case(name);
+    // One control database may hold sets from this source to several targets.
+    let is_free = |name: &&String| sets.iter().filter(|set| is_named(set, name)).all(has_these_servers);
+    let name =
+        arguments.set.as_ref().or([&source.name, &target.name].into_iter().find(is_free)).unwrap_or(&source.name);
+    let mut open = match sets.iter().find(|set| is_named(set, name)) {
+        Some(set) if has_these_servers(set) => {
+            let altered = Set { activation: Activation::On, ..set::with_options(set.clone(), &arguments.options) };
+            if altered != *set {
+                set::alter(&context.servers, &mut control, &altered)?;
+            }
+            OpenSet::open(&context.servers, control, altered)?
+        }
+        Some(set) => {
+            let cause = format!("set {} copies {} to {}", set.id, set.source_server, set.target_server);
+            return Err(Error::setup(cause, "choose another name with --set"));
+        }
+        None => {
+            let set = set::define(
+                &SetName { name: name.clone(), qual: None },
+                source,
+                target,
+                &arguments.schema,
+                &arguments.options,
+            )?;
+            OpenSet::propose(&context.servers, control, set)?
+        }
+    };
+    let tables = tables::find(&mut *open.source, &source.name, &arguments.tables)?;
+    open.add(context, tables, None, if arguments.replace { Existing::Replace } else { Existing::Refuse }, false)?;
+    Ok(open.set)
+}

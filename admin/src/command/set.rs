@@ -1,0 +1,81 @@
+use super::status::say_members;
+use crate::cli::{Format, SetCommand, SetName};
+use crate::context::{Context, Control};
+use crate::define::set::{self, OpenSet, creating};
+use crate::observe::status::{self, mode_name};
+use crate::output::{say, say_json, say_table};
+use capply_sql::control::subscription::{Activation, Set};
+use capply_sql::{Error, Result};
+use serde_json::json;
+
+pub fn run(context: &mut Context, command: &SetCommand) -> Result<()> {
+    match command {
+        SetCommand::Create { set: name, source, target, schema, options } => {
+            let (source, target) = (context.servers.resolve(source)?, context.servers.resolve(target)?);
+            let (set, control) = (
+                set::define(name, &source, &target, schema, options)?,
+                context.known_control()?.unwrap_or(target.clone()),
+            );
+            creating([&target, &control], || {
+                let mut control = Control::open(control.clone())?;
+                if control.sets()?.iter().any(|other| other.id == set.id) {
+                    return Err(Error::setup(
+                        format!("set {} already exists", set.id),
+                        "choose another name, or use `capply set alter`",
+                    ));
+                }
+                OpenSet::propose(&context.servers, control, set)?.store(context, Vec::new())
+            })
+        }
+        SetCommand::Alter { set: name, options } => {
+            alter(context, name, "altered", |set| set::with_options(set, options))
+        }
+        SetCommand::Start(name) => alter(context, name, "started", |set| Set { activation: Activation::On, ..set }),
+        SetCommand::Stop(name) => alter(context, name, "stopped", |set| Set { activation: Activation::Off, ..set }),
+        SetCommand::Drop { set: name, force } => {
+            let mut control = context.control()?;
+            let dropped = control.set(name)?;
+            set::drop(&context.servers, &mut control, &dropped, *force)
+                .map(|()| say(format_args!("dropped set {}", dropped.id)))
+        }
+        SetCommand::Show { set: name, format } => show(context, name, *format),
+        SetCommand::List(format) => list(context, *format),
+    }
+}
+
+fn alter(context: &mut Context, name: &SetName, done: &str, change: impl FnOnce(Set) -> Set) -> Result<()> {
+    let mut control = context.control()?;
+    let altered = change(control.set(name)?);
+    set::alter(&context.servers, &mut control, &altered).map(|()| say(format_args!("{done} set {}", altered.id)))
+}
+
+fn show(context: &mut Context, name: &SetName, format: Format) -> Result<()> {
+    let mut control = context.control()?;
+    let set = control.set(name)?;
+    let status = status::read(&context.servers, &mut control, &[set])?.sets.remove(0);
+    if format.json {
+        say_json(&status);
+        return Ok(());
+    }
+    let status::SetStatus { name, qualifier, source, target, mode, state, .. } = &status;
+    say(format_args!("set {name} ({qualifier}): {source} to {target}, {mode} mode, {state}"));
+    status.error.iter().for_each(say);
+    say_members(status.members.iter());
+    Ok(())
+}
+
+fn list(context: &mut Context, format: Format) -> Result<()> {
+    let sets = context.control()?.sets()?.into_iter().map(|set| {
+        let names =
+            [set.id.name, set.id.qualifier, set.source_server, set.target_server, mode_name(set.mode).to_owned()];
+        (names, set.activation != Activation::Off)
+    });
+    if format.json {
+        let entry = |([name, qualifier, source, target, mode], active): ([String; 5], bool)| json!({"name": name, "qualifier": qualifier, "source": source, "target": target, "mode": mode, "active": active});
+        say_json(&sets.map(entry).collect::<Vec<_>>());
+    } else {
+        let rows = sets.map(|(names, active)| names.into_iter().chain([if active { "yes" } else { "no" }.to_owned()]));
+        say_table(&["SET", "QUALIFIER", "SOURCE", "TARGET", "MODE", "ACTIVE"], rows);
+    }
+    Ok(())
+}

@@ -1,0 +1,101 @@
+use super::Outcome;
+use super::program::stop_on_signal;
+use crate::cli::Format;
+use crate::context::Context;
+use crate::observe::status::{self, MemberStatus, Status};
+use crate::observe::wait;
+use crate::output::{say, say_json, say_table};
+use capply_sql::control::subscription::Activation;
+use capply_sql::{Error, Result};
+use jiff::SignedDuration;
+use std::io::IsTerminal;
+use std::time::Duration;
+
+pub fn show(context: &mut Context, watch: bool, format: Format) -> Result<Outcome> {
+    let (mut control, stop) = (context.control()?, watch.then(stop_on_signal).transpose()?);
+    loop {
+        let sets = control.sets_like(None, None)?;
+        let status = status::read(&context.servers, &mut control, &sets)?;
+        if watch && std::io::stdout().is_terminal() {
+            say("\x1b[H\x1b[2J");
+        }
+        if format.json {
+            say_json(&status)
+        } else {
+            say_status(&status)
+        }
+        let Some(stop) = &stop else { return Ok(Outcome::of_health(status.healthy)) };
+        stop.sleep(Duration::from_secs(2))?;
+    }
+}
+
+fn say_status(status: &Status) {
+    let lag = |seconds: Option<f64>| seconds.map_or("-".to_owned(), |seconds| format!("{seconds:.1} s"));
+    let position = |position: &Option<String>| position.clone().unwrap_or_else(|| "-".to_owned());
+    let captures = status.captures.iter().map(|capture| {
+        let state = if capture.error.is_some() {
+            "failed"
+        } else if capture.running {
+            "running"
+        } else {
+            "not running"
+        };
+        [
+            capture.source.clone(),
+            capture.schema.clone(),
+            state.to_owned(),
+            lag(capture.lag_seconds),
+            position(&capture.position),
+        ]
+    });
+    say_table(&["CAPTURE", "SCHEMA", "STATE", "LAG", "POSITION"], captures);
+    say("");
+    let sets = status.sets.iter().map(|set| {
+        let members =
+            format!("{} of {}", set.members.iter().filter(|member| member.is_current()).count(), set.members.len());
+        [
+            set.name.clone(),
+            set.source.clone(),
+            set.target.clone(),
+            set.state.to_owned(),
+            lag(set.lag_seconds),
+            members,
+            position(&set.position),
+        ]
+    });
+    say_table(&["SET", "SOURCE", "TARGET", "STATE", "LAG", "IN SYNC", "POSITION"], sets);
+    for capture in &status.captures {
+        capture.error.iter().for_each(|error| say(format_args!("\nCapture on {}: {error}", capture.source)));
+    }
+    for set in &status.sets {
+        set.error.iter().for_each(|error| say(format_args!("\nset {}: {error}", set.name)));
+        for member in set.members.iter().filter(|member| member.out_of_sync) {
+            let MemberStatus { target, reworked, reload, .. } = member;
+            say(format_args!(
+                "\nset {}: {target} is out of sync: {reworked} rows were reworked\nfix: run `{reload}`",
+                set.name
+            ));
+        }
+    }
+}
+
+pub fn say_members<'a>(members: impl Iterator<Item = &'a MemberStatus>) {
+    let row = |member: &MemberStatus| {
+        let state = if member.out_of_sync { "out of sync" } else { member.state };
+        [member.source.clone(), member.target.clone(), state.to_owned(), member.reworked.to_string()]
+    };
+    say_table(&["SOURCE", "TARGET", "STATE", "REWORKED"], members.map(row));
+}
+
+pub fn wait(context: &mut Context, name: Option<&str>, qualifier: Option<&str>, timeout: SignedDuration) -> Result<()> {
+    let mut control = context.control()?;
+    let (active, stopped): (Vec<_>, Vec<_>) =
+        control.sets_like(name, qualifier)?.into_iter().partition(|set| set.activation != Activation::Off);
+    if active.is_empty() {
+        return Err(Error::setup(
+            format!("set {} is stopped", stopped[0].id),
+            format!("run `capply set start {}`", stopped[0].id),
+        ));
+    }
+    wait::wait(&context.servers, &mut control, &active, timeout.try_into().unwrap_or_default())
+}

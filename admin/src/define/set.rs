@@ -1,0 +1,209 @@
+//! Creates, alters and drops sets.
+
+use crate::cli::{CaptureSchema, SetName, SetOptions};
+use crate::context::{Context, Control};
+use crate::output::say;
+use capply_apply::restore_indexes;
+use capply_sql::control::progress::{self, Fence};
+use capply_sql::control::subscription::{Activation, Mode, Set, SetId};
+use capply_sql::control::{Part, Schema, lease, problem, readers};
+use capply_sql::data::TableName;
+use capply_sql::engine::{Role, Session, Sql};
+use capply_sql::{Error, Result, Server, Servers};
+use std::time::{Duration, Instant};
+
+const DEFAULT_QUALIFIER: &str = "CAPPLY";
+const NAME_LIMIT: usize = 18;
+
+/// A set with connections to its three databases.
+pub struct OpenSet {
+    pub set: Set,
+    /// False until the set is in the control tables.
+    pub is_stored: bool,
+    pub control: Control,
+    pub source_server: Server,
+    pub source: Box<dyn Session>,
+    pub capture_schema: Schema,
+    pub target_server: Server,
+    pub target: Box<dyn Session>,
+}
+
+impl OpenSet {
+    pub fn open(servers: &Servers, control: Control, set: Set) -> Result<Self> {
+        let (source_server, target_server) = (servers.named(&set.source_server)?, servers.named(&set.target_server)?);
+        Ok(Self {
+            capture_schema: Schema::named(&set.capture_schema, source_server.dialect())?,
+            source: source_server.connect()?,
+            target: target_server.connect()?,
+            is_stored: true,
+            set,
+            control,
+            source_server,
+            target_server,
+        })
+    }
+
+    /// Checks that the set could be created. Nothing is stored yet.
+    pub fn propose(servers: &Servers, control: Control, set: Set) -> Result<Self> {
+        let mut open = Self { is_stored: false, ..Self::open(servers, control, set)? };
+        open.source
+            .require(Role::Source)
+            .map_err(|error| error.context(format_args!("source {}", open.source_server.address)))?;
+        open.target
+            .require(Role::Target)
+            .map_err(|error| error.context(format_args!("target {}", open.target_server.address)))?;
+        open.control
+            .db
+            .require(Role::Target)
+            .map_err(|error| error.context(format_args!("control {}", open.control.server.address)))?;
+        if open.copies()?.iter().any(|copy| copy.set == open.set.id) {
+            let cause = format!("the target is fed by a set {} of another control database", open.set.id);
+            return Err(Error::setup(cause, "name that database with --control, or give this set another name"));
+        }
+        Ok(open)
+    }
+
+    /// Those of every set that writes to the target.
+    pub fn copies(&mut self) -> Result<Vec<progress::TableCopy>> {
+        copies(&mut *self.target)
+    }
+
+    /// Commits `statements` in the control database, after the set itself if it is new, and has Apply take them up.
+    pub fn store(&mut self, context: &Context, statements: Vec<Sql>) -> Result<()> {
+        let (Control { server, db, schema }, mut creation) = (&mut self.control, Vec::new());
+        if !self.is_stored {
+            for known in [&self.source_server, &self.target_server, server] {
+                if context.servers.remember(known)? {
+                    say(format_args!("saved {} as server {}", known.address, known.name));
+                }
+            }
+            if context.servers.default_control()?.is_none() {
+                context.servers.set_default_control(&server.name)?;
+            }
+            if schema.install(&mut **db, &[Part::Apply])? {
+                say(format_args!("made Apply's control tables in {}", server.name));
+            }
+            creation = self.set.insert(schema);
+        }
+        db.commit_all(creation.into_iter().chain(statements).chain([problem::clear(schema, &self.set.id.job())]))?;
+        if !std::mem::replace(&mut self.is_stored, true) {
+            say(format_args!("created set {}", self.set.id));
+        }
+        interrupt(&mut *self.target, &self.set.id)
+    }
+}
+
+pub fn define(
+    name: &SetName,
+    source: &Server,
+    target: &Server,
+    schema: &CaptureSchema,
+    options: &SetOptions,
+) -> Result<Set> {
+    let id = SetId {
+        qualifier: name.qual.clone().unwrap_or_else(|| DEFAULT_QUALIFIER.to_owned()),
+        name: name.name.to_ascii_uppercase(),
+    };
+    let is_plain = |word: &&String| {
+        (1..=NAME_LIMIT).contains(&word.len()) && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    };
+    if let Some(word) = [&id.name, &id.qualifier].into_iter().find(|word| !is_plain(word)) {
+        return Err(Error::usage(
+            format!("{word} cannot name a set or qualifier"),
+            format!("use up to {NAME_LIMIT} letters, digits and _"),
+        ));
+    }
+    let set = Set {
+        id,
+        activation: Activation::On,
+        source_server: source.name.clone(),
+        target_server: target.name.clone(),
+        capture_schema: Schema::named(&schema.capture_schema, source.dialect())?.name().to_owned(),
+        mode: Mode::Merge,
+        fire_triggers: false,
+        sleep_minutes: 0,
+        unsupported: None,
+    };
+    Ok(with_options(set, options))
+}
+
+pub fn with_options(set: Set, options: &SetOptions) -> Set {
+    Set {
+        mode: options.mode.map_or(set.mode, Into::into),
+        fire_triggers: options.fire_triggers.unwrap_or(set.fire_triggers),
+        ..set
+    }
+}
+
+/// Runs `work`, first creating those of the databases that are mere files. They go again if it fails.
+pub fn creating<T>(servers: [&Server; 2], work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let mut created = Vec::new();
+    let mut create =
+        |server: &Server| server.address.create().map(|is_new| created.extend(is_new.then(|| server.address.clone())));
+    let outcome = servers.into_iter().try_for_each(&mut create).and_then(|()| work());
+    outcome.inspect_err(|_| created.iter().for_each(|address| address.uncreate()))
+}
+
+pub fn alter(servers: &Servers, control: &mut Control, set: &Set) -> Result<()> {
+    control
+        .db
+        .commit_all(set.update(&control.schema).into_iter().chain([problem::clear(&control.schema, &set.id.job())]))?;
+    // Without the target, a running Apply still notices within a second.
+    servers.named(&set.target_server).and_then(|target| interrupt(&mut *target.connect()?, &set.id)).ok();
+    Ok(())
+}
+
+/// With `force`, leaves behind what is on a server that cannot be reached.
+pub fn drop(servers: &Servers, control: &mut Control, set: &Set, force: bool) -> Result<()> {
+    let reach = |name: &str| match servers.named(name).and_then(|server| server.connect()) {
+        Err(error) if !force => {
+            Err(error.fix("make the server reachable, or add --force to leave the set's rows there"))
+        }
+        outcome => Ok(outcome.ok()),
+    };
+    let (source, target) = (reach(&set.source_server)?, reach(&set.target_server)?);
+    alter(servers, control, &Set { activation: Activation::Off, ..set.clone() })?;
+    let deadline = Instant::now() + Duration::from_secs(10);
+    while Instant::now() < deadline
+        && lease::holder(&mut *control.db, &control.schema, &set.id.job())?.is_some_and(|holder| holder.is_alive())
+    {
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    if let Some(mut source) = source {
+        let schema = Schema::named(&set.capture_schema, source.dialect())?;
+        if schema.has(&mut *source, Part::Capture)? {
+            source.commit_all(readers::delete_set(&schema, set))?;
+        }
+    }
+    if let Some(mut target) = target {
+        forget_copies(&mut *target, |copy_of, _| *copy_of == set.id)?;
+        let schema = Schema::asn(target.dialect());
+        if schema.has(&mut *target, Part::Target)? {
+            target.execute(progress::delete_position(&schema, &set.id))?;
+        }
+    }
+    control.db.commit_all(set.delete(&control.schema))
+}
+
+pub fn copies(target: &mut dyn Session) -> Result<Vec<progress::TableCopy>> {
+    if Schema::asn(target.dialect()).has(target, Part::Target)? { progress::copies(target) } else { Ok(Vec::new()) }
+}
+
+/// Hands target tables back to their owner, with any index that an unfinished load had set aside.
+pub fn forget_copies(target: &mut dyn Session, is_meant: impl Fn(&SetId, &TableName) -> bool) -> Result<()> {
+    let schema = Schema::asn(target.dialect());
+    for mut copy in copies(target)?.into_iter().filter(|copy| is_meant(&copy.set, &copy.table)) {
+        restore_indexes(target, &mut copy)?;
+        target.execute(copy.delete(&schema))?;
+    }
+    Ok(())
+}
+
+/// Once this returns, no Apply commits anything more by the set's old definition.
+fn interrupt(target: &mut dyn Session, set: &SetId) -> Result<()> {
+    if Schema::asn(target.dialect()).has(target, Part::Target)? {
+        Fence::raise(target, set).map(|_| ())
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,89 @@
+//! Finds the tables that a user means.
+
+use capply_sql::control::is_ours;
+use capply_sql::data::{NamePart, Table, TableName, parse_name};
+use capply_sql::engine::{Dialect, Session};
+use capply_sql::{Error, Result};
+use itertools::Itertools;
+
+type Wildcard = wildmatch::WildMatchPattern<'*', '\0'>;
+
+pub struct Pattern {
+    schema: Option<NamePart>,
+    name: NamePart,
+}
+
+impl Pattern {
+    pub fn parse_all(texts: &[String]) -> Result<Vec<Self>> {
+        let pattern = |mut parts: Vec<NamePart>| match (parts.pop(), parts.pop()) {
+            (Some(name), schema) if parts.is_empty() => Ok(Self { schema, name }),
+            _ => Err(Error::usage("a table's name has more than two parts", "write name or schema.name")),
+        };
+        texts.iter().map(|text| parse_name(text)).flatten_ok().map(|parts| pattern(parts?)).collect()
+    }
+
+    /// A name without a schema is looked for in `default_schema`, if given. A lone `*` is every table.
+    pub fn matches(&self, table: &TableName, dialect: &dyn Dialect, default_schema: Option<&str>) -> bool {
+        let part_matches = |part: &NamePart, spelled: &str| {
+            let fold = |text: &str| {
+                if dialect.capabilities().ignores_case { text.to_ascii_lowercase() } else { text.to_owned() }
+            };
+            if part.quoted {
+                fold(&part.text) == fold(spelled)
+            } else {
+                Wildcard::new(&fold(&dialect.fold(&part.text))).matches(&fold(spelled))
+            }
+        };
+        let is_everything = !self.name.quoted && self.name.text == "*";
+        part_matches(&self.name, &table.name)
+            && match &self.schema {
+                Some(schema) => part_matches(schema, &table.schema),
+                None => is_everything || default_schema.is_none_or(|schema| table.schema == schema),
+            }
+    }
+
+    /// The one table that it names, which need not exist.
+    pub fn literal(&self, db: &dyn Session) -> Result<TableName> {
+        let spelled = |part: &NamePart| if part.quoted { part.text.clone() } else { db.dialect().fold(&part.text) };
+        if self.schema.is_some() && !db.dialect().capabilities().schemas {
+            return Err(Error::usage(format!("{} has no schemas", db.dialect().name()), "give the table's name alone"));
+        }
+        Ok(TableName::new(
+            self.schema.as_ref().map_or_else(|| db.default_schema().to_owned(), spelled),
+            spelled(&self.name),
+        ))
+    }
+
+    /// The error for a pattern that matches none of `tables`. `place` follows the words "no table X".
+    pub fn unmatched<'a>(&self, place: &str, mut tables: impl Iterator<Item = &'a TableName>) -> Error {
+        let typed = self.schema.iter().chain([&self.name]).map(|part| &part.text).join(".");
+        let remedy = match tables.find(|table| table.name.eq_ignore_ascii_case(&self.name.text)) {
+            Some(alike) => format!("write {} if you mean that one", alike.shell_word()),
+            None => "check the name and the server; views and single partitions are not tables here".to_owned(),
+        };
+        Error::setup(format!("there is no table {typed} {place}"), remedy)
+    }
+}
+
+/// Those of `tables` that the patterns match. Each pattern must match one.
+pub fn choose(patterns: &[String], tables: &[TableName], db: &dyn Session, place: &str) -> Result<Vec<TableName>> {
+    let mut chosen = Vec::new();
+    for pattern in Pattern::parse_all(patterns)? {
+        let before = chosen.len();
+        chosen.extend(
+            tables.iter().filter(|table| pattern.matches(table, db.dialect(), Some(db.default_schema()))).cloned(),
+        );
+        if chosen.len() == before {
+            return Err(pattern.unmatched(place, tables.iter()));
+        }
+    }
+    Ok(chosen.into_iter().unique().collect())
+}
+
+/// The user's tables that the patterns match.
+pub fn find(db: &mut dyn Session, server: &str, patterns: &[String]) -> Result<Vec<Table>> {
+    let mut tables = db.tables()?;
+    tables.retain(|table| !is_ours(table));
+    let names = choose(patterns, &tables, db, &format!("on {server}"))?;
+    Ok(db.describe(&names)?.into_iter().flatten().collect())
+}

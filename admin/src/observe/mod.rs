@@ -1,0 +1,4 @@
+//! Reads the state of replication from the tables.
+
+pub mod status;
+pub mod wait;

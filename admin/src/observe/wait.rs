@@ -1,0 +1,95 @@
+//! Waits until sets have applied everything that their sources had committed when the wait began.
+
+use crate::context::Control;
+use capply_sql::control::signal::Marker;
+use capply_sql::control::subscription::{self, MemberState, Set};
+use capply_sql::control::{Part, Schema, lease, problem};
+use capply_sql::data::Position;
+use capply_sql::engine::Session;
+use capply_sql::{Error, Result, Servers};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+/// An error may be left from before its cause was mended, and one more attempt may have been under way.
+const FRESH_FAILURES: i64 = 2;
+
+struct Goal {
+    db: Box<dyn Session>,
+    schema: Schema,
+    marker: Option<Marker>,
+    position: Option<Position>,
+}
+
+pub fn wait(servers: &Servers, control: &mut Control, sets: &[Set], timeout: Duration) -> Result<()> {
+    let (started, mut goals, mut waiting) = (Instant::now(), BTreeMap::new(), Vec::new());
+    for set in sets {
+        let source = (&set.source_server, &set.capture_schema);
+        if !goals.contains_key(&source) {
+            let mut db = servers.named(&set.source_server)?.connect()?;
+            let schema = Schema::named(&set.capture_schema, db.dialect())?;
+            let marker = schema.has(&mut *db, Part::Capture)?.then(|| Marker::place(&mut *db, &schema)).transpose()?;
+            goals.insert(source, Goal { db, schema, marker, position: None });
+        }
+        let failures =
+            problem::read(&mut *control.db, &control.schema, &set.id.job())?.map_or(0, |problem| problem.attempts);
+        waiting.push((set, source, failures));
+    }
+    let mut pause = Duration::from_millis(5);
+    loop {
+        let mut still_waiting = Vec::new();
+        for (set, source, failures) in waiting {
+            let goal = goals.get_mut(&source).expect("each source has a goal");
+            if let (None, Some(marker)) = (goal.position, &goal.marker) {
+                goal.position = marker.position(&mut *goal.db, &goal.schema)?;
+            }
+            let problem = problem::read(&mut *control.db, &control.schema, &set.id.job())?;
+            let failures = problem.as_ref().map_or(0, |problem| failures.min(problem.attempts));
+            match problem {
+                Some(problem) if problem.error.is_lasting() && problem.attempts >= failures + FRESH_FAILURES => {
+                    return Err(problem.error.context(format_args!("set {}", set.id)));
+                }
+                None if has_arrived(control, set, goal.position)? => {}
+                problem if started.elapsed() > timeout => {
+                    let why = problem.map_or_else(|| explain(control, set, goal), |problem| Ok(problem.error))?;
+                    return Err(why.context(format_args!("timed out waiting for set {}", set.id)));
+                }
+                _ => still_waiting.push((set, source, failures)),
+            }
+        }
+        waiting = still_waiting;
+        if waiting.is_empty() {
+            return Ok(());
+        }
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(50));
+    }
+}
+
+fn has_arrived(control: &mut Control, set: &Set, goal: Option<Position>) -> Result<bool> {
+    let members = subscription::members(&mut *control.db, &control.schema, &set.id)?;
+    let states = || members.iter().map(|member| member.state).filter(|state| *state != MemberState::Disabled);
+    let position = set.reported(&mut *control.db, &control.schema)?.position;
+    Ok(states().next().is_none()
+        || (states().all(|state| state == MemberState::Synchronised) && goal.is_some() && position >= goal))
+}
+
+fn explain(control: &mut Control, set: &Set, goal: &mut Goal) -> Result<Error> {
+    let is_running = |db: &mut dyn Session, schema, job: &str| {
+        lease::holder(db, schema, job).map(|holder| holder.is_some_and(|h| h.is_alive()))
+    };
+    if goal.marker.is_some() && goal.position.is_none() {
+        if let Some(problem) = problem::read(&mut *goal.db, &goal.schema, lease::CAPTURE)? {
+            return Ok(problem.error.context("Capture"));
+        }
+        if !is_running(&mut *goal.db, &goal.schema, lease::CAPTURE)? {
+            return Ok(Error::setup(
+                "Capture is not running",
+                format!("run `capply capture {}{}`", set.source_server, goal.schema.option()),
+            ));
+        }
+    }
+    Ok(match is_running(&mut *control.db, &control.schema, &set.id.job())? {
+        true => Error::setup("it is still loading or catching up", "see `capply status`, or give a longer --timeout"),
+        false => Error::setup("no Apply is running it", "run `capply apply`"),
+    })
+}

@@ -1,0 +1,50 @@
+//! The steady state: one target transaction for each range of whole source transactions, read while the last is written.
+
+use crate::feed::changes::Changes;
+use crate::member::Members;
+use crate::pipe::pipe;
+use crate::report::{Reporter, Tally};
+use crate::run::Attempt;
+use crate::target::Target;
+use capply_sql::control::{Schema, progress};
+use capply_sql::data::Position;
+use capply_sql::{Result, failpoint};
+
+pub fn run(
+    attempt: &Attempt<'_>,
+    members: &Members,
+    feed: Changes<'_>,
+    mut target: Target<'_>,
+    goal: Option<Position>,
+    reporter: &Reporter<'_>,
+) -> Result<()> {
+    let (schema, set) = (Schema::asn(attempt.target.dialect()), &attempt.set.id);
+    let table = |member: usize| &members.list[member].target.name;
+    let mut tally = Tally::default();
+    let follow =
+        |send: &mut dyn FnMut(_) -> Result<()>| feed.follow(goal, attempt.parameters.delay, &attempt.stop, send);
+    pipe(&attempt.stop, follow, |piece| {
+        target.write_changes(&piece)?;
+        tally.count(&piece.changes);
+        let Some(end) = piece.end else { return Ok(()) };
+        let reworked = target.take_reworked();
+        let marks =
+            reworked.iter().map(|(&member, &rows)| progress::mark_out_of_sync(&schema, set, table(member), rows));
+        let starts = piece.arrivals.iter().map(|arrival| {
+            progress::pin_start(&schema, set, table(arrival.member), arrival.start, arrival.is_synchronised)
+        });
+        let has_changes = !tally.members.is_empty();
+        has_changes.then(|| failpoint("apply.before_commit"));
+        target.commit(marks.chain(starts).collect())?;
+        has_changes.then(|| failpoint("apply.after_commit"));
+        tally.reworked = reworked.into_iter().map(|(member, rows)| (table(member).clone(), rows)).collect();
+        tally.synchronised = piece
+            .arrivals
+            .iter()
+            .filter(|arrival| arrival.is_synchronised)
+            .map(|arrival| table(arrival.member).clone())
+            .collect();
+        reporter.committed(end, std::mem::take(&mut tally));
+        Ok(())
+    })
+}

@@ -1,0 +1,43 @@
+//! Feeds yield a source's rows as pieces, already in the target's encoding.
+
+pub mod changes;
+mod joining;
+pub mod table;
+
+use capply_sql::control::progress::Checkpoint;
+use capply_sql::data::{Batch, Operation, Position};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Change {
+    pub member: usize,
+    pub row: u32,
+    pub operation: Operation,
+}
+
+/// As many changes as are written at once.
+#[derive(Default)]
+pub struct Piece {
+    /// By member.
+    pub batches: Vec<Batch>,
+    /// In source order.
+    pub changes: Vec<Change>,
+    pub has_unsent: bool,
+    /// Where the piece ends, if that is the end of a source transaction.
+    pub end: Option<Checkpoint>,
+    pub arrivals: Vec<Arrival>,
+}
+
+/// A loaded member's step towards being synchronised.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    pub member: usize,
+    pub start: Position,
+    /// The set has passed all that the member's load saw.
+    pub is_synchronised: bool,
+}
+
+impl Piece {
+    pub fn empty(members: usize) -> Self {
+        Self { batches: vec![Batch::default(); members], ..Self::default() }
+    }
+}

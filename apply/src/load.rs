@@ -1,0 +1,308 @@
+//! Loads new members, under live writes.
+//!
+//! The signal comes first, so Capture has every change that the read does not see. The target then records, with the
+//! rows, which changes it already has. A member counts as loaded only when the control database says so too; after a
+//! crash before that, the load is simply done again over rows that the target knows are ours.
+
+use crate::feed::{self, Change, Piece};
+use crate::member::{Members, refuse_rows};
+use crate::pipe::{first_cause, pipe};
+use crate::run::Attempt;
+use crate::schedule::LoadProgress;
+use crate::target::{Target, indexes};
+use capply_sql::control::progress::{Checkpoint, Fence, TableCopy};
+use capply_sql::control::signal::Marker;
+use capply_sql::control::subscription::{Existing, MemberState};
+use capply_sql::control::{Schema, readers, registration};
+use capply_sql::data::{Operation, Position, TableName};
+use capply_sql::engine::{Load, Session};
+use capply_sql::{Error, ErrorKind, Link, Result, Stop, failpoint};
+use foldhash::HashMap;
+use itertools::Itertools;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+const MOST_STREAMS: usize = 4;
+const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+
+pub struct Loader<'a> {
+    attempt: &'a Attempt<'a>,
+    members: &'a Members,
+    fence: &'a Fence,
+    /// The members whose rows are copied, parents first.
+    copied: Vec<usize>,
+    /// Those of them whose targets hold rows, and whether a reader may be relying on those.
+    occupied: Vec<usize>,
+    has_readers: bool,
+    /// The members whose targets are taken as they are.
+    kept: Vec<usize>,
+    rows_done: AtomicU64,
+    rows_expected: u64,
+}
+
+/// Part of a member's rows.
+struct Slice {
+    member: usize,
+    condition: String,
+}
+
+impl<'a> Loader<'a> {
+    /// `None` if no member is new.
+    pub fn new(
+        attempt: &'a Attempt<'a>,
+        members: &'a Members,
+        fence: &'a Fence,
+        target: &mut dyn Session,
+        copies: &HashMap<TableName, TableCopy>,
+    ) -> Result<Option<Self>> {
+        let new = (0..members.list.len()).filter(|&place| members.list[place].definition.state == MemberState::New);
+        let (kept, copied): (Vec<_>, Vec<_>) =
+            new.partition(|&place| members.list[place].definition.existing == Existing::Keep);
+        let (mut occupied, mut has_readers) = (Vec::new(), false);
+        for &place in &copied {
+            let (member, copy) = (&members.list[place], copies.get(&members.list[place].target.name));
+            if member.registration.refresh_disabled {
+                let cause = format!("{} needs a load, and its DISABLE_REFRESH forbids one", member.source.name);
+                return Err(Error::setup(cause, "set that column of IBMSNAP_REGISTER to 0").about(&member.target.name));
+            }
+            if !target.has_rows(&member.target)? {
+                continue;
+            }
+            if copy.is_none() && member.definition.existing == Existing::Refuse {
+                return Err(refuse_rows(&member.target.name));
+            }
+            let is_orphaned = |(other, child): (usize, &crate::member::Member)| {
+                !copied.contains(&other) && child.target.parents.contains(&member.target.name)
+            };
+            if members.keys_checked.is_some() && members.list.iter().enumerate().any(is_orphaned) {
+                let cause = format!(
+                    "replacing the rows of {} would break, or cascade to, the tables that refer to it",
+                    member.target.name
+                );
+                return Err(Error::setup(cause, "refresh those tables with it").about(&member.target.name));
+            }
+            has_readers |= copy.is_none_or(|copy| copy.loaded);
+            occupied.push(place);
+        }
+        let is_needed = !(copied.is_empty() && kept.is_empty());
+        Ok(is_needed.then(|| Self {
+            attempt,
+            members,
+            fence,
+            copied,
+            occupied,
+            has_readers,
+            kept,
+            rows_done: AtomicU64::new(0),
+            rows_expected: 0,
+        }))
+    }
+
+    /// Returns the target tables that are now loaded, and the number of rows copied.
+    pub fn run(mut self, target: Box<dyn Session>, position: Checkpoint) -> Result<(Vec<TableName>, u64)> {
+        let (attempt, label) = (self.attempt, self.attempt.label() + " load");
+        let (reading, mut link) = (Stop::default(), Link::new(&attempt.source, &attempt.label()));
+        let outcome = std::thread::scope(|scope| {
+            let watcher = scope.spawn(|| give_way(&mut link, &label, &reading, &attempt.stop));
+            let outcome =
+                self.load(Target::new(target, self.members, self.fence, position), position, &label, &reading);
+            reading.request();
+            watcher.thread().unpark();
+            watcher.join().expect("the watcher does not panic").and(outcome)
+        });
+        attempt.show(None);
+        let tables = self.copied.iter().chain(&self.kept).map(|&place| self.members.list[place].target.name.clone());
+        outcome.map(|()| (tables.collect(), self.rows_done.into_inner()))
+    }
+
+    fn load(&mut self, mut target: Target<'_>, position: Checkpoint, label: &str, reading: &Stop) -> Result<()> {
+        let (attempt, list) = (self.attempt, &self.members.list);
+        let mut source = attempt.source.connect_as(label, &attempt.stop)?;
+        let schema = Schema::named(&attempt.set.capture_schema, source.dialect())?;
+        let (load, mut copies, place) = self.signal(&mut *source, &schema)?;
+        // A set whose members are all new starts where the source now has it, whatever happened before.
+        let is_fresh = copies.len() == list.len();
+        let position = if is_fresh { Checkpoint { position: place, ..Checkpoint::default() } } else { position };
+        let (slices, large) = self.slices(&mut *source)?;
+        let streams = std::thread::available_parallelism().map_or(1, usize::from).clamp(2, MOST_STREAMS);
+        let invitation = load.invitation.as_deref().filter(|_| {
+            let is_one_transaction =
+                self.has_readers || self.members.keys_checked.is_some() || self.members.are_watched;
+            !large.is_empty() && !is_one_transaction && !attempt.target.dialect().capabilities().single_writer
+        });
+
+        let mut clear = Piece::empty(list.len());
+        clear.changes = self
+            .occupied
+            .iter()
+            .rev()
+            .map(|&member| Change { member, row: 0, operation: Operation::Truncate })
+            .collect();
+        target.move_to(position)?;
+        target.write_rows(&clear)?;
+        let target_schema = Schema::asn(attempt.target.dialect());
+        let store = |copies: &[TableCopy]| {
+            copies.iter().map(|copy| copy.store(&target_schema)).flatten_ok().collect::<Result<Vec<_>>>()
+        };
+        if let Some(invitation) = invitation {
+            let db = target.move_to(position)?;
+            let is_large = |(member, _): &(&usize, _)| large.contains(member);
+            self.copied
+                .iter()
+                .zip(&mut copies)
+                .filter(is_large)
+                .try_for_each(|(_, copy)| indexes::set_aside(db, copy))?;
+            target.commit(store(&copies[..self.copied.len()])?)?;
+            let slices = Mutex::new(slices.into_iter());
+            let stream = || self.stream(&slices, invitation, label, position).inspect_err(|_| attempt.stop.request());
+            std::thread::scope(|scope| {
+                let streams: Vec<_> = (0..streams).map(|_| scope.spawn(stream)).collect();
+                first_cause(streams.into_iter().map(|stream| stream.join().expect("a stream does not panic")))
+            })?;
+        } else {
+            self.copy(&mut *source, &mut target, &slices)?;
+            ["load.before_rows_commit", "load.after_rows_commit"].into_iter().for_each(failpoint);
+        }
+        drop(source);
+        reading.request();
+
+        failpoint("load.before_indexes");
+        for copy in &mut copies {
+            if !copy.indexes_to_build.is_empty() {
+                let built = target.move_to(position)?.execute_all(std::mem::take(&mut copy.indexes_to_build));
+                built.map_err(|error| error.context(format_args!("table {}", copy.table)).about(&copy.table))?;
+                target.commit(store(std::slice::from_ref(copy))?)?;
+            }
+            copy.loaded = true;
+        }
+        target.move_to(position)?;
+        failpoint("load.before_commit");
+        target.commit(store(&copies)?)?;
+        failpoint("load.after_commit");
+        Ok(())
+    }
+
+    /// Signals Capture and opens the read. Returns a copy for each of `copied` and then `kept`, and the set's place.
+    fn signal(&self, source: &mut dyn Session, schema: &Schema) -> Result<(Load, Vec<TableCopy>, Position)> {
+        let (Attempt { set, control, .. }, list) = (self.attempt, &self.members.list);
+        let (mut copies, mut place) = (Vec::new(), Position::ZERO);
+        let mut signal = |db: &mut dyn Session| {
+            place = readers::enrol(db, schema, set, self.copied.len() == list.len())?;
+            let waiting = readers::list(db, schema, Some(set))?;
+            let mut statements = Vec::new();
+            for member in self.copied.iter().chain(&self.kept).map(|&place| &list[place]) {
+                // A member that is not loaded takes the changes since it was added.
+                let earlier = waiting.iter().find(|reader| {
+                    member.definition.existing == Existing::Keep
+                        && reader.target == member.target.name
+                        && reader.start.is_some()
+                });
+                let map_id = earlier.map(|reader| reader.map_id.clone()).unwrap_or_else(|| {
+                    let (map_id, request) =
+                        readers::request_start(schema, set, &control.name, &member.registration, &member.target.name);
+                    statements.extend(request);
+                    map_id
+                });
+                copies.push(TableCopy::new(&set.id, &member.target.name, &map_id));
+            }
+            db.execute_all(statements)?;
+            failpoint("load.before_signal");
+            Ok(())
+        };
+        let tables = self.source_tables();
+        let load = if tables.is_empty() {
+            source.transaction(|db| signal(db)).map(|()| Load::default())?
+        } else {
+            source.begin_load(&tables, &mut signal)?
+        };
+        failpoint("load.after_signal");
+        for (&place, table) in self.copied.iter().zip(source.describe(&tables)?) {
+            let member = &list[place];
+            if let Some(how) = table.map_or(Some("it was dropped or renamed".to_owned()), |table| {
+                member.registration.shape.difference(&table)
+            }) {
+                return Err(registration::changed(&member.source.name, &how));
+            }
+        }
+        if load.snapshot.is_some() {
+            // The members are synchronised once the set has passed the snapshot, which on an idle source takes this.
+            Marker::place(&mut *self.attempt.source.connect_as(&self.attempt.label(), &self.attempt.stop)?, schema)?;
+        }
+        copies.iter_mut().take(self.copied.len()).for_each(|copy| copy.snapshot.clone_from(&load.snapshot));
+        failpoint("load.after_snapshot");
+        Ok((load, copies, place))
+    }
+
+    fn source_tables(&self) -> Vec<TableName> {
+        self.copied.iter().map(|&place| self.members.list[place].source.name.clone()).collect()
+    }
+
+    /// All that there is to copy, and the members that are large enough to have been split.
+    fn slices(&mut self, source: &mut dyn Session) -> Result<(Vec<Slice>, Vec<usize>)> {
+        let (mut slices, mut large) = (Vec::new(), Vec::new());
+        for &member in &self.copied {
+            let size = source.size(&self.members.list[member].source.name)?;
+            self.rows_expected += size.rows;
+            large.extend((!size.slices.is_empty()).then_some(member));
+            let conditions = if size.slices.is_empty() { vec!["1 = 1".to_owned()] } else { size.slices };
+            slices.extend(conditions.into_iter().map(|condition| Slice { member, condition }));
+        }
+        Ok((slices, large))
+    }
+
+    /// Copies slices until none is left, committing each.
+    fn stream(
+        &self,
+        slices: &Mutex<impl Iterator<Item = Slice>>,
+        invitation: &str,
+        label: &str,
+        position: Checkpoint,
+    ) -> Result<()> {
+        let attempt = self.attempt;
+        let mut source = attempt.source.connect_as(label, &attempt.stop)?;
+        source.join_load(invitation, &self.source_tables())?;
+        let mut db = attempt.target.connect_as(&attempt.label(), &attempt.stop)?;
+        db.act_as_replica(!attempt.set.fire_triggers)?;
+        let mut target = Target::new(db, self.members, self.fence, position);
+        let next = || slices.lock().expect("no stream panics").next();
+        while let Some(slice) = next() {
+            self.copy(&mut *source, &mut target, &[slice])?;
+            target.move_to(position)?;
+            failpoint("load.before_rows_commit");
+            target.commit(Vec::new())?;
+            failpoint("load.after_rows_commit");
+        }
+        Ok(())
+    }
+
+    fn copy(&self, source: &mut dyn Session, target: &mut Target<'_>, slices: &[Slice]) -> Result<()> {
+        let read = |send: &mut dyn FnMut(Piece) -> Result<()>| {
+            slices
+                .iter()
+                .try_for_each(|slice| feed::table::read(source, self.members, slice.member, &slice.condition, send))
+        };
+        pipe(&self.attempt.stop, read, |piece| {
+            target.write_rows(&piece)?;
+            let rows = piece.changes.len() as u64;
+            let done = self.rows_done.fetch_add(rows, Ordering::Relaxed) + rows;
+            self.attempt.show(Some(LoadProgress { done, expected: self.rows_expected.max(done) }));
+            Ok(())
+        })
+    }
+}
+
+/// Ends the load as soon as its read makes anybody wait: all others would soon queue behind that one.
+fn give_way(link: &mut Link, label: &str, reading: &Stop, attempt: &Stop) -> Result<()> {
+    while reading.sleep(WATCH_INTERVAL).is_ok() {
+        if link.with(|db| db.is_blocking(label)).inspect_err(|_| attempt.request())? {
+            attempt.request();
+            link.with(|db| db.end_sessions(label))?;
+            return Err(Error::new(
+                ErrorKind::Outage,
+                "the load gave way to a statement that needed its table, and starts again",
+            ));
+        }
+    }
+    Ok(())
+}

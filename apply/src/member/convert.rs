@@ -1,0 +1,90 @@
+//! Turns the source's cells into the target's. Between alike columns there is nothing to do.
+
+use super::{Member, Trailer};
+use capply_sql::data::{Batch, Cell, Kind, Misfit, Value, fit};
+use capply_sql::engine::Image;
+use capply_sql::{Error, ErrorKind, Result};
+
+impl Member {
+    /// Marks the values that the source did not send, and tells whether there were any.
+    pub fn mark_unsent(&self, batch: &mut Batch, row: usize) -> Result<bool> {
+        let Cell::Value(cell) = batch.cell(row, self.trailer(Trailer::Unsent)) else { return Ok(false) };
+        let bits = self.source_dialect.payload(cell).to_vec();
+        for (field, route) in self.routes.iter().enumerate() {
+            let Some(place) = route.logged else {
+                return Err(self.gap(format_args!(
+                    "{} is computed from a value that the source did not log",
+                    route.source.column.name
+                )));
+            };
+            if bits.get(place / 8).is_some_and(|byte| byte >> (place % 8) & 1 == 1) {
+                batch.mark_unsent(row, field);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Converts the fields and, in a batch of changes, the old keys. A row that is not wanted becomes NULLs.
+    pub fn convert(&self, batch: Batch, is_wanted: impl Fn(usize) -> bool) -> Result<Batch> {
+        if !self.routes.iter().any(|route| route.is_converted) {
+            return Ok(batch);
+        }
+        let into = &self.layout.into;
+        let width = batch.width().min(into.key_cells(Image::Old).end);
+        let mut converted = Batch::new(width);
+        for row in 0..batch.len() {
+            let is_wanted = is_wanted(row);
+            for (cell, field) in (0..width).zip((0..self.routes.len()).cycle()) {
+                match batch.cell(row, cell) {
+                    _ if !is_wanted => converted.push(Cell::Null),
+                    Cell::Value(bytes) if self.routes[field].is_converted => {
+                        self.convert_cell(bytes, field, &mut converted)
+                            .map_err(|misfit| self.misfit(&batch, row, field, misfit))?;
+                    }
+                    cell => converted.push(cell),
+                }
+            }
+        }
+        Ok(converted)
+    }
+
+    /// Some engines let a primary key hold NULL, any number of times.
+    pub fn check_key(&self, batch: &Batch, row: usize) -> Result<()> {
+        let into = &self.layout.into;
+        let key = if into.is_keyless() { 0..0 } else { into.key_cells(Image::New) };
+        match key
+            .into_iter()
+            .find(|&field| !self.routes[field].source.column.not_null && batch.cell(row, field) == Cell::Null)
+        {
+            Some(field) => Err(self.misfit(batch, row, field, "is NULL, and so names no row")),
+            None => Ok(()),
+        }
+    }
+
+    #[inline]
+    fn convert_cell(&self, bytes: &[u8], field: usize, converted: &mut Batch) -> Result<(), Misfit> {
+        let (into, source) = (&self.layout.into, &self.routes[field].source);
+        let (target, value) = (&into.fields[field], self.source_dialect.decode(bytes, source)?);
+        let may_meet_number = source.column.kind == Kind::Any && field < into.key_width && !into.is_keyless();
+        if may_meet_number
+            && matches!(&value, Value::Text(text) if text.parse::<f64>().is_ok_and(|number| number.to_string() == *text))
+        {
+            return Err("is text that could not be told from the number it spells");
+        }
+        self.target_dialect.encode(&fit(value, target.column.kind)?, target, converted)
+    }
+
+    fn misfit(&self, batch: &Batch, row: usize, field: usize, misfit: Misfit) -> Error {
+        let key = |field| match batch.cell(row, field) {
+            Cell::Value(bytes) => self
+                .source_dialect
+                .decode(bytes, &self.routes[field].source)
+                .map_or_else(|_| "?".to_owned(), |value| value.to_string()),
+            _ => Value::Null.to_string(),
+        };
+        let column = &self.layout.into.fields[field].column;
+        let error =
+            Error::new(ErrorKind::Refused, format!("the value does not fit type {}: it {misfit}", column.declared));
+        self.fault(error, key, Some(&column.name))
+    }
+}

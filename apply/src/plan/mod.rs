@@ -1,0 +1,138 @@
+//! Turns changes into an ordered list of set-wise writes. Nothing here does I/O.
+
+mod fold;
+mod order;
+mod rework;
+#[cfg(test)]
+mod tests;
+
+pub use rework::rework;
+
+use crate::feed::{Change, Piece};
+use capply_sql::data::{Batch, Cell};
+use capply_sql::engine::{Destination, Image, Verb};
+
+/// What a plan needs to know of a member's target.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub into: Destination,
+    /// It has columns that the source does not feed, which a delete and an insert would lose.
+    pub has_own_columns: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Method {
+    /// One net change for each key.
+    Fold,
+    /// Every change in order, with neighbours written together where that makes no difference.
+    Runs,
+    /// Every change in order, each by itself.
+    OneByOne,
+}
+
+/// How many rows a write must touch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expect {
+    Any,
+    /// Any other count means that the target is not as the source was.
+    Exactly(u64),
+    /// Any other count is put up with, and counted as rework.
+    Usually(u64),
+    /// With the write before it, at least this many.
+    Together(u64),
+}
+
+#[derive(Clone, Debug)]
+pub struct Planned {
+    pub member: usize,
+    pub verb: Verb,
+    pub rows: Vec<u32>,
+    pub expect: Expect,
+}
+
+impl Planned {
+    /// A write that finds each of its rows as the source had it.
+    fn of(member: usize, verb: Verb, rows: Vec<u32>) -> Self {
+        let expect = if verb == Verb::Clear { Expect::Any } else { Expect::Exactly(rows.len() as u64) };
+        Self { member, verb, rows, expect }
+    }
+}
+
+pub fn plan(layouts: &[Layout], piece: &Piece, changes: &[Change], method: Method) -> Vec<Planned> {
+    let rows = |member: usize| Rows::of(layouts, piece, member);
+    if method != Method::Fold {
+        let mut order = order::Order::new(method == Method::Runs);
+        changes.iter().for_each(|&change| order.push(rows(change.member), change));
+        return order.writes;
+    }
+    let mut by_member = vec![Vec::new(); layouts.len()];
+    changes.iter().for_each(|&change| by_member[change.member].push(change));
+    // Children lose rows before their parents do, and gain rows after, in case foreign keys are checked.
+    let (mut removals, mut rest) = (Vec::new(), Vec::new());
+    for (member, changes) in by_member.iter().enumerate().filter(|(_, changes)| !changes.is_empty()) {
+        let mut writes = fold::fold(rows(member), changes);
+        let leading = writes.iter().take_while(|write| matches!(write.verb, Verb::Delete | Verb::Clear)).count();
+        rest.extend(writes.split_off(leading));
+        removals.push(writes);
+    }
+    removals.into_iter().rev().flatten().chain(rest).collect()
+}
+
+/// For each member, how many rows differed from what the plan expected. `None` if that is more than it allows.
+pub fn judge(plan: &[Planned], counts: impl Iterator<Item = u64>) -> Option<Vec<(usize, u64)>> {
+    let (mut reworked, mut previous) = (Vec::new(), 0);
+    for (write, count) in plan.iter().zip(counts) {
+        match write.expect {
+            Expect::Exactly(rows) if count != rows => return None,
+            Expect::Together(rows) if previous + count < rows => return None,
+            Expect::Usually(rows) if count != rows => reworked.push((write.member, rows.abs_diff(count))),
+            _ => {}
+        }
+        previous = count;
+    }
+    Some(reworked)
+}
+
+/// One member's rows in a piece.
+#[derive(Clone, Copy)]
+struct Rows<'a> {
+    member: usize,
+    layout: &'a Layout,
+    batch: &'a Batch,
+    has_unsent: bool,
+}
+
+impl<'a> Rows<'a> {
+    fn of(layouts: &'a [Layout], piece: &'a Piece, member: usize) -> Self {
+        Self { member, layout: &layouts[member], batch: &piece.batches[member], has_unsent: piece.has_unsent }
+    }
+
+    #[inline]
+    fn key(self, row: u32, image: Image) -> &'a [u8] {
+        self.batch.framed(row as usize, self.layout.into.key_cells(image))
+    }
+
+    #[inline]
+    fn keeps_key(self, row: u32) -> bool {
+        self.key(row, Image::Old) == self.key(row, Image::New)
+    }
+
+    fn is_sent(self, row: u32, field: usize) -> bool {
+        !self.has_unsent || self.batch.cell(row as usize, field) != Cell::Unsent
+    }
+
+    #[inline]
+    fn is_whole(self, row: u32) -> bool {
+        !self.has_unsent || (0..self.layout.into.fields.len()).all(|field| self.is_sent(row, field))
+    }
+
+    /// Sets what the row carries. A key that stays is left alone.
+    fn update(self, row: u32) -> Verb {
+        let into = &self.layout.into;
+        let first = if self.keeps_key(row) && !into.is_keyless() { into.key_width } else { 0 };
+        Verb::Update {
+            fields: (first..into.fields.len()).filter(|&field| self.is_sent(row, field)).collect(),
+            by: Image::Old,
+        }
+    }
+}

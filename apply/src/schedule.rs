@@ -1,0 +1,189 @@
+//! The Apply program: runs each active set whose lease it can get, on threads of its own.
+
+use crate::run::persevere;
+use capply_sql::control::lease::Lease;
+use capply_sql::control::subscription::{self, Activation, MemberState, Set, SetId};
+use capply_sql::control::trace::{self, Level};
+use capply_sql::control::{Part, Schema, problem, registration};
+use capply_sql::data::Position;
+use capply_sql::engine::Session;
+use capply_sql::{Error, ErrorKind, Link, Result, Server, Servers, Stop};
+use jiff::SignedDuration;
+use std::collections::{BTreeMap, BTreeSet};
+use std::thread::{Scope, ScopedJoinHandle};
+use std::time::{Duration, Instant};
+
+const TICK: Duration = Duration::from_millis(500);
+const HISTORY: SignedDuration = SignedDuration::from_hours(7 * 24);
+const HISTORY_PRUNE_INTERVAL: Duration = Duration::from_secs(600);
+
+#[derive(Clone, Copy, Debug)]
+pub struct LoadProgress {
+    pub done: u64,
+    pub expected: u64,
+}
+
+pub struct Options<'a> {
+    pub control: Server,
+    pub servers: Servers,
+    pub is_wanted: &'a (dyn Fn(&SetId) -> bool + Sync),
+    /// End when each set has applied what had been captured at its start.
+    pub once: bool,
+    /// Told of a load's rows, and given `None` when it is over.
+    pub show_load: &'a (dyn Fn(&SetId, Option<LoadProgress>) + Sync),
+}
+
+struct Running<'scope> {
+    set: Set,
+    lease: Lease,
+    stop: Stop,
+    thread: ScopedJoinHandle<'scope, Result<()>>,
+}
+
+struct Scheduler<'scope, 'env> {
+    scope: &'scope Scope<'scope, 'env>,
+    options: &'env Options<'env>,
+    schema: Schema,
+    stop: Stop,
+    running: BTreeMap<SetId, Running<'scope>>,
+    /// The sets that another Apply is running, with what had been captured when that was first seen.
+    elsewhere: BTreeMap<SetId, Position>,
+    /// With `once`: the sets that are done, and the first error.
+    finished: BTreeSet<SetId>,
+    failure: Option<Error>,
+    history_pruned: Option<Instant>,
+}
+
+pub fn run(options: &Options<'_>, stop: &Stop) -> Result<()> {
+    let (mut link, schema) = (Link::new(&options.control, "capply"), Schema::asn(options.control.dialect()));
+    if !link.with(|db| schema.has(db, Part::Apply))? {
+        let cause = format!("{} holds no subscription sets", options.control.name);
+        return Err(Error::setup(cause, "run `capply set create`, or name the control database with --control"));
+    }
+    std::thread::scope(|scope| {
+        let mut scheduler = Scheduler {
+            scope,
+            options,
+            schema,
+            stop: stop.child(),
+            running: BTreeMap::new(),
+            elsewhere: BTreeMap::new(),
+            finished: BTreeSet::new(),
+            failure: None,
+            history_pruned: None,
+        };
+        let outcome = scheduler.supervise(&mut link);
+        scheduler.stop.request();
+        for running in std::mem::take(&mut scheduler.running).into_values() {
+            drop(running.thread.join());
+            // If this fails the lease expires by itself.
+            link.with(|db| running.lease.release(db)).ok();
+        }
+        outcome
+    })
+}
+
+impl Scheduler<'_, '_> {
+    fn supervise(&mut self, link: &mut Link) -> Result<()> {
+        let mut is_away = false;
+        loop {
+            match link.with(|db| self.tick(db)) {
+                Ok(true) => return self.failure.take().map_or(Ok(()), Err),
+                Ok(false) => is_away = false,
+                Err(error) if error.is_lasting() || self.options.once => return Err(error),
+                Err(error) if !std::mem::replace(&mut is_away, true) => tracing::warn!("trying again: {error}"),
+                Err(_) => {}
+            }
+            let is_any_over = || !is_away && self.running.values().any(|running| running.thread.is_finished());
+            self.stop.sleep_unless(TICK, is_any_over)?;
+        }
+    }
+
+    /// Tells whether a run that is to end has done so.
+    fn tick(&mut self, db: &mut dyn Session) -> Result<bool> {
+        for (id, running) in self.running.extract_if(.., |_, running| running.thread.is_finished()) {
+            match running.thread.join().expect("a set does not panic") {
+                Err(error) if error.kind() == ErrorKind::Stopped => {}
+                outcome if self.options.once => {
+                    self.failure = self.failure.take().or(outcome.err());
+                    self.finished.insert(id);
+                }
+                _ => {}
+            }
+            running.lease.release(db)?;
+        }
+        let mut sets = subscription::sets(db, &self.schema)?;
+        sets.retain(|set| {
+            set.activation != Activation::Off && (self.options.is_wanted)(&set.id) && !self.finished.contains(&set.id)
+        });
+        for running in self.running.values_mut() {
+            if !running.lease.keep(db)? || !sets.contains(&running.set) {
+                running.stop.request();
+            }
+        }
+        for set in sets.iter().filter(|set| !self.running.contains_key(&set.id)).collect::<Vec<_>>() {
+            match Lease::take(db, &self.schema, &set.id.job())? {
+                Ok(lease) => self.start(db, set, lease)?,
+                Err(_) => self.stand_by(db, set)?,
+            }
+        }
+        if self.history_pruned.is_none_or(|pruned| pruned.elapsed() >= HISTORY_PRUNE_INTERVAL) {
+            self.history_pruned = Some(Instant::now());
+            self.prune_history(db)?;
+        }
+        Ok(self.options.once && self.running.is_empty() && sets.iter().all(|set| self.finished.contains(&set.id)))
+    }
+
+    fn start(&mut self, db: &mut dyn Session, set: &Set, lease: Lease) -> Result<()> {
+        let (options, stop, supervisor) = (self.options, self.stop.child(), std::thread::current());
+        let thread = self.scope.spawn({
+            let (set, lease, stop) = (set.clone(), lease.clone(), stop.clone());
+            move || {
+                let outcome = persevere(options, &set, &lease, &stop);
+                supervisor.unpark();
+                outcome
+            }
+        });
+        self.elsewhere.remove(&set.id);
+        self.running.insert(set.id.clone(), Running { set: set.clone(), lease, stop, thread });
+        db.execute(trace::apply(&self.schema, &set.id.qualifier, Level::Info, &format!("running set {}", set.id)))
+            .map(drop)
+    }
+
+    /// With `once`, the set is done when the other Apply has done what this one would have.
+    fn stand_by(&mut self, db: &mut dyn Session, set: &Set) -> Result<()> {
+        if !self.elsewhere.contains_key(&set.id) {
+            tracing::info!("standing by: another Apply is running set {}", set.id);
+            let goal = if self.options.once { self.captured(set)? } else { Position::ZERO };
+            self.elsewhere.insert(set.id.clone(), goal);
+        }
+        if !self.options.once {
+            return Ok(());
+        }
+        let error =
+            problem::read(db, &self.schema, &set.id.job())?.map(|problem| problem.error).filter(Error::is_lasting);
+        let members = subscription::members(db, &self.schema, &set.id)?;
+        let is_loaded = members.iter().all(|member| member.state != MemberState::New);
+        let has_arrived =
+            members.is_empty() || set.reported(db, &self.schema)?.position >= Some(self.elsewhere[&set.id]);
+        if error.is_some() || (is_loaded && has_arrived) {
+            self.failure = self.failure.take().or(error);
+            self.finished.insert(set.id.clone());
+        }
+        Ok(())
+    }
+
+    fn captured(&self, set: &Set) -> Result<Position> {
+        let db = &mut *self.options.servers.named(&set.source_server)?.connect()?;
+        let schema = Schema::named(&set.capture_schema, db.dialect())?;
+        Ok(registration::progress(db, &schema)?.unwrap_or_default().0)
+    }
+
+    fn prune_history(&self, db: &mut dyn Session) -> Result<()> {
+        let cutoff = db.now()? - HISTORY;
+        for rows in ["IBMSNAP_APPLYTRAIL WHERE LASTRUN", "IBMSNAP_APPLYTRACE WHERE TRACE_TIME"] {
+            trace::delete_older(db, &self.schema, rows, cutoff)?;
+        }
+        Ok(())
+    }
+}

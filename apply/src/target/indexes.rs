@@ -1,0 +1,37 @@
+//! Indexes that a load does without. Their definitions are stored by the transaction that drops them, and stay
+//! stored until the one that builds them, so no crash can lose one.
+
+use capply_sql::Result;
+use capply_sql::control::Schema;
+use capply_sql::control::progress::TableCopy;
+use capply_sql::engine::Session;
+
+/// In the caller's transaction, which must store the copy.
+pub fn set_aside(db: &mut dyn Session, copy: &mut TableCopy) -> Result<()> {
+    let (drops, creates): (Vec<_>, _) =
+        db.indexes_to_set_aside(&copy.table)?.into_iter().map(|index| (index.drop, index.create)).unzip();
+    copy.indexes_to_build = creates;
+    db.execute_all(drops)
+}
+
+/// Clears away a load that did not finish: empties its table and builds the indexes again.
+pub fn restore_indexes(db: &mut dyn Session, copy: &mut TableCopy) -> Result<()> {
+    if copy.indexes_to_build.is_empty() {
+        return Ok(());
+    }
+    db.transaction(|db| {
+        if db.describe_one(&copy.table)?.is_some() {
+            if db.try_execute(db.dialect().truncate(&copy.table))?.is_some() {
+                db.execute(format!("DELETE FROM {}", db.dialect().own_rows(&copy.table, false)))?;
+            }
+            for create in &copy.indexes_to_build {
+                // On an empty table this fails only if the user has changed it, or made the index by hand.
+                if let Some(refusal) = db.try_execute(&create[..])? {
+                    tracing::warn!("could not run {create}: {}", refusal.cause());
+                }
+            }
+        }
+        copy.indexes_to_build.clear();
+        db.execute_all(copy.store(&Schema::asn(db.dialect()))?)
+    })
+}

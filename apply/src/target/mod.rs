@@ -1,0 +1,142 @@
+//! Writes pieces to a target database.
+//!
+//! Rows and position commit together, and the position moves only from where this Apply last left it, behind its own
+//! fence. So after a crash, a lost reply or a takeover, the target itself says which changes it has.
+
+pub mod indexes;
+mod isolate;
+
+use crate::feed::Piece;
+use crate::member::Members;
+use crate::plan::{self, Layout, Planned};
+use capply_sql::control::progress::{Checkpoint, Fence};
+use capply_sql::engine::{Rows, Session, Sql, Step, Write};
+use capply_sql::{Error, Result};
+use itertools::Itertools;
+use std::collections::BTreeMap;
+
+pub struct Target<'a> {
+    db: Box<dyn Session>,
+    members: &'a Members,
+    layouts: Vec<Layout>,
+    fence: Fence,
+    /// The position that the row holds, as this transaction sees it.
+    position: Checkpoint,
+    /// Where the next write moves it. `None` leaves the row unlocked, for the streams of a load.
+    next: Option<Checkpoint>,
+    /// The open transaction holds work that a failed write must not undo.
+    has_work: bool,
+    has_savepoint: bool,
+    /// By member, in the open transaction.
+    reworked: BTreeMap<usize, u64>,
+}
+
+/// Why a plan was undone.
+enum Setback {
+    /// A row was missing, or there already.
+    Drift,
+    Refused(Error),
+}
+
+impl<'a> Target<'a> {
+    pub fn new(db: Box<dyn Session>, members: &'a Members, fence: &Fence, position: Checkpoint) -> Self {
+        let layouts = members.list.iter().map(|member| member.layout.clone()).collect();
+        Self {
+            db,
+            members,
+            layouts,
+            fence: fence.clone(),
+            position,
+            next: None,
+            has_work: false,
+            has_savepoint: false,
+            reworked: BTreeMap::new(),
+        }
+    }
+
+    /// Opens a transaction if none is, and sets the position in it. Gives the session for other work there.
+    pub fn move_to(&mut self, position: Checkpoint) -> Result<&mut dyn Session> {
+        self.next = Some(position);
+        self.attempt(&Piece::default(), &[])?;
+        Ok(&mut *self.db)
+    }
+
+    /// Writes changes, reworking those that do not find the target as the source was.
+    pub fn write_changes(&mut self, piece: &Piece) -> Result<()> {
+        self.next = Some(piece.end.unwrap_or(self.position));
+        self.settle(piece, true)
+    }
+
+    /// Writes loaded rows. One that is there already is an error.
+    pub fn write_rows(&mut self, piece: &Piece) -> Result<()> {
+        self.next = None;
+        self.settle(piece, false)
+    }
+
+    pub fn take_reworked(&mut self) -> BTreeMap<usize, u64> {
+        std::mem::take(&mut self.reworked)
+    }
+
+    /// Runs `last` and commits. The position must have been set in this transaction.
+    pub fn commit(&mut self, last: Vec<Sql>) -> Result<()> {
+        assert!(self.has_work && self.next == Some(self.position), "no commit without the fence");
+        (self.has_work, self.has_savepoint) = (false, false);
+        self.db.execute_all(last.into_iter().chain(["COMMIT".into()]))
+    }
+
+    /// Runs a plan in one round trip. If it does not go as expected, it is undone and the rest of the transaction stays.
+    fn attempt(&mut self, piece: &Piece, plan: &[Planned]) -> Result<Option<Setback>> {
+        let dialect = self.db.dialect();
+        let opening = match self.has_work {
+            true => [self.has_savepoint.then_some("RELEASE piece"), Some("SAVEPOINT piece")],
+            false => [Some(dialect.begin()), dialect.defer_constraints().filter(|_| self.members.defers_constraints)],
+        };
+        self.has_savepoint = self.has_work;
+        let mut steps: Vec<Step<'_>> = opening.into_iter().flatten().map(Step::from).collect();
+        let fence = self.next.map(|next| {
+            steps.push(self.fence.compare_and_set(self.position.position, next).into());
+            steps.len() - 1
+        });
+        let first_write = steps.len();
+        steps.extend(plan.iter().map(|Planned { member, verb, rows, .. }| {
+            Step::Write(Write {
+                into: &self.layouts[*member].into,
+                verb,
+                batch: &piece.batches[*member],
+                rows: Rows::These(rows),
+            })
+        }));
+        // Read after the writes, which lock the columns: a binary value could be misread by a type that has changed.
+        let written: Vec<_> = plan
+            .iter()
+            .map(|write| write.member)
+            .dedup()
+            .unique()
+            .map(|member| &self.members.list[member].target)
+            .collect();
+        steps.extend(written.iter().map(|table| Step::from(dialect.stamp(&table.name))));
+
+        let setback = match self.db.run(&steps) {
+            Ok(mut replies) => {
+                if fence.is_some_and(|fence| replies[fence].count != 1) {
+                    return Err(Error::stale("the set was changed, or another Apply has taken it over"));
+                }
+                for (table, reply) in written.iter().zip(&mut replies[first_write + plan.len()..]) {
+                    if reply.rows.first_mut().map(|row| row.get()).transpose()?.flatten() != Some(table.stamp) {
+                        return Err(Error::stale(format!("the target table {} was altered", table.name)));
+                    }
+                }
+                if let Some(reworked) = plan::judge(plan, replies[first_write..].iter().map(|reply| reply.count)) {
+                    reworked.into_iter().for_each(|(member, rows)| *self.reworked.entry(member).or_default() += rows);
+                    (self.has_work, self.position) = (true, self.next.unwrap_or(self.position));
+                    return Ok(None);
+                }
+                Setback::Drift
+            }
+            Err(error) if error.is_about_a_row() && !plan.is_empty() => Setback::Refused(error),
+            Err(error) => return Err(error),
+        };
+        self.db.execute(if self.has_work { "ROLLBACK TO piece" } else { "ROLLBACK" })?;
+        Ok(Some(setback))
+    }
+}

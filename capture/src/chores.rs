@@ -1,0 +1,102 @@
+//! What Capture does between commits: reading its parameters, monitoring, pruning, and watching tables for changes.
+
+use crate::log::Log;
+use crate::monitor::Parameters;
+use crate::prune::Pruner;
+use crate::writer::Writer;
+use capply_sql::Result;
+use capply_sql::control::Schema;
+use capply_sql::engine::Pruned;
+use jiff::Timestamp;
+use std::time::{Duration, Instant};
+
+const PARAMETER_INTERVAL: Duration = Duration::from_secs(1);
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+const LONGEST_WATCH_INTERVAL: Duration = Duration::from_secs(60);
+/// Watching takes at most one part in this many of Capture's time.
+const WATCH_SHARE: u32 = 300;
+
+pub struct Chores<'a> {
+    schema: &'a Schema,
+    started: Timestamp,
+    parameters: Parameters,
+    pruner: Pruner<'a>,
+    has_more_to_prune: bool,
+    parameters_read: Instant,
+    monitored: Instant,
+    pruned: Instant,
+    next_watch: Instant,
+}
+
+impl<'a> Chores<'a> {
+    pub fn new(schema: &'a Schema, writer: &mut Writer<'_>, started: Timestamp) -> Result<Self> {
+        let now = Instant::now();
+        Ok(Self {
+            schema,
+            started,
+            parameters: Parameters::read(&mut *writer.db, schema)?,
+            pruner: Pruner::new(schema),
+            has_more_to_prune: false,
+            parameters_read: now,
+            monitored: now,
+            pruned: now,
+            next_watch: now + WATCH_INTERVAL,
+        })
+    }
+
+    pub fn are_pressing(&self) -> bool {
+        self.has_more_to_prune
+    }
+
+    /// Does what is due.
+    pub fn attend(&mut self, log: &mut dyn Log, writer: &mut Writer<'_>) -> Result<()> {
+        if self.parameters_read.elapsed() >= PARAMETER_INTERVAL {
+            (self.parameters, self.parameters_read) = (Parameters::read(&mut *writer.db, self.schema)?, Instant::now());
+        }
+        writer.pace.at_least = self.parameters.commit_interval;
+        let may_write = writer.tally.rows > 0 || !self.schema.dialect().capabilities().single_writer;
+        if may_write && self.monitored.elapsed() >= self.parameters.monitor_interval {
+            self.monitor(writer)?;
+        }
+        if self.has_more_to_prune || self.pruned.elapsed() >= self.parameters.prune_interval {
+            self.prune(log, writer)?;
+        }
+        let now = Instant::now();
+        if now >= self.next_watch {
+            writer.sources.release_stopped(&mut *writer.db);
+            writer.sources.watch(&mut *writer.db)?;
+            self.next_watch =
+                Instant::now() + (now.elapsed() * WATCH_SHARE).clamp(WATCH_INTERVAL, LONGEST_WATCH_INTERVAL);
+        }
+        Ok(())
+    }
+
+    /// Does everything, due or not, before Capture ends.
+    pub fn finish(mut self, log: &mut dyn Log, writer: &mut Writer<'_>) -> Result<()> {
+        self.monitor(writer)?;
+        writer.sources.release_stopped(&mut *writer.db);
+        self.pruner.is_last_chance = true;
+        self.prune(log, writer)?;
+        while self.has_more_to_prune {
+            self.prune(log, writer)?;
+        }
+        Ok(())
+    }
+
+    fn monitor(&mut self, writer: &mut Writer<'_>) -> Result<()> {
+        self.monitored = Instant::now();
+        let row = std::mem::take(&mut writer.tally).into_row(self.schema, self.started, writer.stored());
+        writer.db.execute(row).map(drop)
+    }
+
+    fn prune(&mut self, log: &mut dyn Log, writer: &mut Writer<'_>) -> Result<()> {
+        let captured = writer.stored().position;
+        self.has_more_to_prune = log.tidy()? == Pruned::Part;
+        if self.parameters.prunes {
+            self.has_more_to_prune |= self.pruner.prune(&mut *writer.db, captured, &self.parameters)? == Pruned::Part;
+            self.pruner.prune_messages(&mut *writer.db, &self.parameters)?;
+        }
+        self.pruned = Instant::now();
+        Ok(())
+    }
+}

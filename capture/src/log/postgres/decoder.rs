@@ -1,0 +1,190 @@
+//! Turns `pgoutput` messages into rows and signals for the writer.
+
+use super::message::{self, Message, Place, Relation, Tuples};
+use super::relation::{self, Binding, Directory};
+use crate::writer::Writer;
+use capply_sql::control::Schema;
+use capply_sql::control::signal::Signal;
+use capply_sql::data::{Cell, Encoding, Operation, Value};
+use capply_sql::engine::Session;
+use capply_sql::engine::postgres::{current_snapshot, timestamp_from_micros};
+use capply_sql::{Error, Result, Stop, sql};
+use foldhash::HashMap;
+use itertools::Itertools;
+use std::time::Duration;
+
+const SIGNAL_COLUMNS: [&str; 5] = ["signal_time", "signal_type", "signal_subtype", "signal_input_in", "signal_state"];
+
+pub struct Decoder {
+    pub catalog: Box<dyn Session>,
+    stop: Stop,
+    pub encoding: Encoding,
+    signal_table: u32,
+    directory: Directory,
+    relations: HashMap<u32, (Relation, Option<Binding>)>,
+    tuples: Tuples,
+    /// The transaction being read.
+    transaction: Option<u32>,
+}
+
+impl Decoder {
+    pub fn new(mut catalog: Box<dyn Session>, schema: &Schema, encoding: Encoding, stop: &Stop) -> Result<Self> {
+        let signal_table =
+            catalog.value(sql!("SELECT to_regclass(?)::oid", schema.table("IBMSNAP_SIGNAL").quoted()))?;
+        Ok(Self {
+            catalog,
+            stop: stop.clone(),
+            encoding,
+            signal_table: signal_table.unwrap_or(0),
+            directory: Directory::default(),
+            relations: HashMap::default(),
+            tuples: Tuples::default(),
+            transaction: None,
+        })
+    }
+
+    pub fn is_between_transactions(&self) -> bool {
+        self.transaction.is_none()
+    }
+
+    #[inline]
+    pub fn take(&mut self, message: &[u8], writer: &mut Writer<'_>) -> Result<()> {
+        match message::decode(message, &mut self.tuples).ok_or_else(malformed)? {
+            Message::Begin { commit, time, transaction } => {
+                self.transaction = Some(transaction);
+                writer.begin(commit, transaction.into(), time)?;
+            }
+            Message::Commit { end } => {
+                if writer.has_signals() {
+                    self.await_visibility()?;
+                }
+                self.transaction = None;
+                writer.end(end);
+            }
+            Message::Relation(relation) => drop(self.relations.insert(relation.id, (relation, None))),
+            Message::Change { relation, operation } => self.change(message, relation, operation, writer)?,
+            Message::Truncate { relations } => self.truncate(&relations, writer)?,
+            Message::Remark => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn change(&mut self, message: &[u8], id: u32, operation: Operation, writer: &mut Writer<'_>) -> Result<()> {
+        self.bind(id, writer)?;
+        let ((relation, binding), Tuples { old, new }) = (&self.relations[&id], &self.tuples);
+        // An update that keeps its key sends no old tuple.
+        let old = if old.is_empty() { new } else { old };
+        let new = if operation == Operation::Delete { old } else { new };
+        if [old.len(), new.len()] != [relation.columns.len(); 2] {
+            return Err(malformed());
+        }
+        match binding {
+            Some(Binding::Source { place, columns }) => {
+                writer.row(
+                    *place,
+                    operation,
+                    |at| new[columns[at]].cell(message),
+                    |at| old[columns[at]].cell(message),
+                )?;
+            }
+            Some(Binding::Signals { columns }) if operation == Operation::Insert => {
+                self.signal(message, columns, new).into_iter().for_each(|signal| writer.signal(signal));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn signal(&self, message: &[u8], columns: &[usize], tuple: &[Place]) -> Option<Signal> {
+        let bytes = |at: usize| if let Cell::Value(bytes) = tuple[columns[at]].cell(message) { bytes } else { &[] };
+        let text = |at| String::from_utf8_lossy(bytes(at)).into_owned();
+        let time = match self.encoding {
+            Encoding::Binary => Value::from(timestamp_from_micros(i64::from_be_bytes(bytes(0).try_into().ok()?))),
+            Encoding::Text => text(0).into(),
+        };
+        (text(4) == "P").then(|| Signal { time, kind: text(1), subtype: text(2), input: text(3) })
+    }
+
+    /// A TRUNCATE of a partitioned table lists every partition. One that lists fewer cannot be told to a target.
+    fn truncate(&mut self, ids: &[u32], writer: &mut Writer<'_>) -> Result<()> {
+        ids.iter().try_for_each(|&id| self.bind(id, writer))?;
+        let source_of = |id: &u32| match &self.relations[id].1 {
+            Some(Binding::Source { place, .. }) => Some(*place),
+            _ => None,
+        };
+        let transaction = self.transaction.ok_or_else(malformed)?;
+        for place in ids.iter().filter_map(source_of).unique() {
+            let is_older = |attached: u32| (attached.wrapping_sub(transaction) as i32) < 0;
+            let existed = self
+                .directory
+                .seen(place)
+                .leaves
+                .iter()
+                .filter(|(_, leaf)| leaf.attached.is_none_or(is_older))
+                .map(|(id, _)| id);
+            let had_rows = self.relations.keys().filter(|id| source_of(id) == Some(place));
+            if existed.chain(had_rows).all(|id| ids.contains(id)) {
+                writer.row(place, Operation::Truncate, |_| Cell::Null, |_| Cell::Null)?;
+            } else {
+                writer.sources.abandon(place, "some of its partitions were truncated");
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn bind(&mut self, id: u32, writer: &mut Writer<'_>) -> Result<()> {
+        if self.directory.generation != writer.sources.generation {
+            self.directory = Directory::of(&writer.sources)?;
+            self.relations.values_mut().for_each(|(_, binding)| *binding = None);
+        }
+        if self.relations.get(&id).ok_or_else(malformed)?.1.is_none() {
+            let binding = self.binding(id, writer)?;
+            self.relations.entry(id).and_modify(|(_, slot)| *slot = Some(binding));
+        }
+        Ok(())
+    }
+
+    fn binding(&mut self, id: u32, writer: &mut Writer<'_>) -> Result<Binding> {
+        if id == self.signal_table {
+            let columns = relation::places_of(&self.relations[&id].0, SIGNAL_COLUMNS.into_iter());
+            return columns
+                .map(|columns| Binding::Signals { columns })
+                .ok_or_else(|| Error::unexpected("columns in IBMSNAP_SIGNAL"));
+        }
+        let mut place = self.directory.place_of(id);
+        if place.is_none() && self.directory.has_partitions() {
+            self.await_visibility()?;
+            let root = self
+                .catalog
+                .value(sql!("SELECT pg_partition_root(oid)::oid FROM pg_class WHERE oid = ?", i64::from(id)))?;
+            place = root.and_then(|root| self.directory.place_of(root));
+        }
+        let Some(place) = place else { return Ok(Binding::Ignored) };
+        let seen = self.directory.seen(place);
+        if self.encoding == Encoding::Binary && !seen.is_binary {
+            return Err(Error::stale("a table needs the log as text"));
+        }
+        Ok(match relation::fit(&self.relations[&id].0, &writer.sources.list[place], seen) {
+            Ok(columns) => Binding::Source { place, columns },
+            Err(how) => {
+                writer.sources.abandon(place, &how);
+                Binding::Ignored
+            }
+        })
+    }
+
+    /// A commit reaches the log before queries see it, and much earlier if it waits for a standby.
+    fn await_visibility(&mut self) -> Result<()> {
+        let transaction = self.transaction.ok_or_else(malformed)?;
+        while !current_snapshot(&mut *self.catalog)?.sees(transaction) {
+            self.stop.sleep(Duration::from_millis(2))?;
+        }
+        Ok(())
+    }
+}
+
+fn malformed() -> Error {
+    Error::unexpected("message from pgoutput")
+}

@@ -1,0 +1,149 @@
+//! PostgreSQL's log, read by `pgoutput` from a logical slot.
+//!
+//! One publication lists the registered tables and IBMSNAP_SIGNAL, and none of the tables that Capture writes.
+//! Partitions are published under their own names, because only then is the TRUNCATE of one of them seen.
+
+mod decoder;
+mod message;
+mod publish;
+mod reader;
+mod relation;
+mod watch;
+
+use super::{Attachment, Log, Method, Verdict};
+use capply_sql::control::Schema;
+use capply_sql::control::registration::Registration;
+use capply_sql::data::{Table, quote};
+use capply_sql::engine::postgres::Address;
+use capply_sql::engine::{Session, Sql};
+use capply_sql::{Error, ErrorKind, Result, Stop, sql};
+use std::time::Duration;
+
+#[derive(Clone)]
+pub struct Slot {
+    address: Address,
+    schema: Schema,
+    publication: String,
+}
+
+impl Slot {
+    pub fn new(address: &Address, schema: &Schema) -> Self {
+        Self {
+            address: address.clone(),
+            schema: schema.clone(),
+            publication: format!("capply_{}", schema.name().to_ascii_lowercase()),
+        }
+    }
+
+    /// Slots belong to the whole server, so the name holds the database's number.
+    fn name(&self, db: &mut dyn Session) -> Result<String> {
+        let database: Option<u32> = db.value("SELECT oid FROM pg_database WHERE datname = current_database()")?;
+        Ok(format!("{}_{}", self.publication, database.unwrap_or(0)))
+    }
+
+    fn publishes_signals(&self, db: &mut dyn Session) -> Result<bool> {
+        let query = "SELECT 1 FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
+                     WHERE p.pubname = ? AND r.prrelid = to_regclass(?)";
+        db.exists(sql!(query, &self.publication, self.schema.table("IBMSNAP_SIGNAL").quoted()))
+    }
+}
+
+/// The server frees a slot a moment after its reader has gone.
+fn once_slot_is_free<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    for _ in 0..250 {
+        match attempt() {
+            Err(error) if error.sqlstate() == Some("55006") => std::thread::sleep(Duration::from_millis(20)),
+            outcome => return outcome,
+        }
+    }
+    attempt().map_err(|error| error.or_fix("stop the program that is reading the slot"))
+}
+
+impl Method for Slot {
+    fn notes(&self) -> Vec<String> {
+        vec![
+            "while Capture is not running, its replication slot holds the source's WAL; `capply remove` drops it"
+                .to_owned(),
+            "PostgreSQL refuses to update a published table whose primary key is dropped: unregister it first"
+                .to_owned(),
+        ]
+    }
+
+    fn prepare(&self, db: &mut dyn Session, _width: usize) -> Result<Vec<Sql>> {
+        let (name, signals) = (quote(&self.publication), self.schema.table("IBMSNAP_SIGNAL").quoted());
+        Ok(if self.publishes_signals(db)? {
+            Vec::new()
+        } else if db.exists(sql!("SELECT 1 FROM pg_publication WHERE pubname = ?", &self.publication))? {
+            vec![format!("ALTER PUBLICATION {name} ADD TABLE {signals}").into()]
+        } else {
+            vec![format!("CREATE PUBLICATION {name} FOR TABLE {signals}").into()]
+        })
+    }
+
+    fn retain(&self, db: &mut dyn Session) -> Result<Option<Sql>> {
+        let name = self.name(db)?;
+        let exists = db.exists(sql!("SELECT 1 FROM pg_replication_slots WHERE slot_name = ?", &name))?;
+        Ok((!exists).then(|| sql!("SELECT 1 FROM pg_create_logical_replication_slot(?, 'pgoutput')", name)))
+    }
+
+    fn discard(&self, db: &mut dyn Session) -> Result<()> {
+        let drop = sql!(
+            "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = ?",
+            self.name(db)?
+        );
+        once_slot_is_free(|| db.execute(drop.clone())).map(|_| ())
+    }
+
+    fn remove(&self, db: &mut dyn Session) -> Result<()> {
+        self.discard(db)?;
+        db.execute(format!("DROP PUBLICATION IF EXISTS {}", quote(&self.publication))).map(drop)
+    }
+
+    fn attach(
+        &self,
+        db: &mut dyn Session,
+        source: &Registration,
+        table: &Table,
+        whole_rows: bool,
+    ) -> Result<Attachment> {
+        publish::attach(db, &self.publication, source, table, whole_rows)
+    }
+
+    fn supersede(&self, _old: &Registration) -> Vec<Sql> {
+        Vec::new()
+    }
+
+    fn detach(&self, db: &mut dyn Session, source: &Registration) -> Result<Vec<Sql>> {
+        publish::detach(db, &self.publication, source)
+    }
+
+    fn examine(&self, db: &mut dyn Session, sources: &[(&Registration, Table)]) -> Result<Vec<Verdict>> {
+        watch::examine(db, &self.publication, sources)
+    }
+
+    fn origin(&self, db: &mut dyn Session) -> Result<Option<u64>> {
+        let query = "SELECT (confirmed_flush_lsn - '0/0')::bigint FROM pg_replication_slots
+                     WHERE slot_name = ? AND wal_status <> 'lost' AND database = current_database()";
+        let query = sql!(query, self.name(db)?);
+        if self.publishes_signals(db)? { db.value(query) } else { Ok(None) }
+    }
+
+    fn open(
+        &self,
+        db: Box<dyn Session>,
+        from: u64,
+        sources: &[Registration],
+        label: &str,
+        stop: &Stop,
+    ) -> Result<Box<dyn Log>> {
+        Ok(Box::new(reader::Reader::open(self, db, from, sources, label, stop).map_err(explain)?))
+    }
+}
+
+/// A slot that the server has given up on, or that cannot get past a time without its publication, is a lost log.
+fn explain(error: Error) -> Error {
+    match error.sqlstate() {
+        Some("55000" | "42704" | "58P01") => Error::new(ErrorKind::Gap, error.cause()),
+        _ => error,
+    }
+}

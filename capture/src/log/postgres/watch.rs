@@ -1,0 +1,124 @@
+//! Finds in the catalog the changes that alter a table's rows, or hide them, without a trace in the log.
+
+use super::publish::Identity;
+use crate::log::Verdict;
+use capply_sql::control::registration::Registration;
+use capply_sql::data::Table;
+use capply_sql::engine::Session;
+use capply_sql::engine::postgres::{survives_binary_log, text_array};
+use capply_sql::{Result, sql};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// A registration's `log_state`.
+#[derive(Default, Serialize, Deserialize)]
+pub struct LogState {
+    /// What to put back, by table or partition.
+    pub identities: BTreeMap<u32, Identity>,
+    /// The catalog at the last look.
+    pub seen: Option<Seen>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Seen {
+    pub registration: i64,
+    pub table: u32,
+    /// Changes when the table leaves the publication, even if it comes back, or the publication is altered.
+    membership: Option<String>,
+    /// Each column's type and modifier, by its name.
+    pub types: BTreeMap<String, (i64, i32)>,
+    /// Dropping a column and adding it again changes only this.
+    numbers: BTreeMap<String, i32>,
+    /// The table itself, or the partitions that hold its rows.
+    pub leaves: BTreeMap<u32, Leaf>,
+    pub is_binary: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Leaf {
+    file: u32,
+    /// Changes with any column.
+    columns: i64,
+    /// The transaction that made it a partition.
+    pub attached: Option<u32>,
+}
+
+impl LogState {
+    pub fn of(source: &Registration) -> Result<Self> {
+        Ok(source.log_state.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default())
+    }
+}
+
+const CATALOG: &str = "
+    SELECT json_build_object('registration', 0, 'is_binary', false, 'table', t::bigint,
+      'membership', (SELECT r.oid || ':' || p.xmin FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
+                     WHERE p.pubname = ? AND r.prrelid = t),
+      'types', a.types, 'numbers', a.numbers,
+      'leaves', (SELECT coalesce(json_object_agg(c.oid, json_build_object('file', c.relfilenode::bigint,
+                   'columns', (SELECT sum(xmin::text::bigint) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0),
+                   'attached', (SELECT xmin::text::bigint FROM pg_inherits WHERE inhrelid = c.oid AND c.relispartition AND c.oid <> t))), '{}')
+                 FROM pg_class c WHERE c.relkind <> 'p' AND c.oid = ANY (t || ARRAY(SELECT relid::oid FROM pg_partition_tree(t)))))::text
+    FROM unnest(?::text[]) WITH ORDINALITY AS w (name, place), LATERAL (SELECT coalesce(to_regclass(name)::oid, 0)) AS o (t),
+      LATERAL (SELECT coalesce(json_object_agg(attname, json_build_array(atttypid::bigint, atttypmod)), '{}') AS types,
+                      coalesce(json_object_agg(attname, attnum), '{}') AS numbers
+               FROM pg_attribute WHERE attrelid = t AND attnum > 0 AND NOT attisdropped) AS a
+    ORDER BY place";
+
+pub fn examine(db: &mut dyn Session, publication: &str, sources: &[(&Registration, Table)]) -> Result<Vec<Verdict>> {
+    let names = text_array(sources.iter().map(|(source, _)| source.table.quoted()));
+    let looks = db
+        .query_map(sql!(CATALOG, publication, names), |row| Ok(serde_json::from_str::<Seen>(&row.get::<String>()?)?))?;
+    let judge = |((source, table), look): (&(&Registration, Table), Seen)| {
+        let now = Seen { registration: source.id, is_binary: table.columns.iter().all(survives_binary_log), ..look };
+        let mut state = LogState::of(source)?;
+        if let Some(how) = difference(db, source, state.seen.as_ref().unwrap_or(&now), &now)? {
+            return Ok(Verdict::Broken(how));
+        }
+        state.seen = Some(now);
+        Ok(Verdict::Sound(serde_json::to_string(&state)?))
+    };
+    sources.iter().zip(looks).map(judge).collect()
+}
+
+fn difference(db: &mut dyn Session, source: &Registration, before: &Seen, now: &Seen) -> Result<Option<String>> {
+    let says = |how: &str| Ok(Some(how.to_owned()));
+    if now.table != before.table {
+        return says("it was dropped and created again");
+    }
+    if now.membership.is_none() || now.membership != before.membership {
+        return says("it was taken out of the publication, or the publication was altered");
+    }
+    if let Some(column) = source.shape.logged().find(|&name| now.numbers.get(name) != before.numbers.get(name)) {
+        return says(&format!("column {column} was replaced by another of that name"));
+    }
+    for (id, was) in &before.leaves {
+        match now.leaves.get(id) {
+            Some(leaf) if leaf.attached != was.attached => return says("a partition was detached and attached again"),
+            Some(leaf) if leaf.file != was.file && leaf.columns != was.columns => {
+                return says("ALTER TABLE rewrote its rows");
+            }
+            Some(_) => {}
+            None => return says("a partition was detached or dropped"),
+        }
+    }
+    for &id in now.leaves.keys().filter(|id| !before.leaves.contains_key(id)) {
+        if came_with_rows(db, id)? {
+            return says("a table that held rows, or an unlogged or foreign one, was attached as a partition");
+        }
+    }
+    Ok(None)
+}
+
+/// Looks for a row older than the command that made the table a partition. A table's row type is made with it.
+fn came_with_rows(db: &mut dyn Session, partition: u32) -> Result<bool> {
+    let query = "SELECT c.oid::regclass::text, c.relkind = 'r' AND c.relpersistence = 'p', i.xmin::text, i.cmin::text::int, t.xmin = i.xmin
+                 FROM pg_class c JOIN pg_inherits i ON i.inhrelid = c.oid JOIN pg_type t ON t.oid = c.reltype WHERE c.oid = ?";
+    let Some(mut row) = db.query(sql!(query, i64::from(partition)))?.pop() else { return Ok(false) };
+    let (name, is_logged, transaction, command, was_made_then): (String, bool, String, i32, bool) =
+        (row.get()?, row.get()?, row.get()?, row.get()?, row.get()?);
+    let older = if was_made_then { "false" } else { "age(xmin) > age(attach)" };
+    let old_row = format!(
+        "SELECT 1 FROM {name}, CAST(? AS xid) AS attach WHERE {older} OR (xmin = attach AND cmin::text::int < ?) LIMIT 1"
+    );
+    Ok(!is_logged || db.exists(sql!(old_row, transaction, command))?)
+}

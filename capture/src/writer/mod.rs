@@ -1,0 +1,289 @@
+//! The one writer of CD tables.
+//!
+//! A commit holds CD rows, UOW rows, the chunk that accounts for them and the restart position, and ends where a
+//! source transaction does. A crash loses all of it or none, and the log is released only afterwards, so a restart
+//! reads exactly what is missing.
+//!
+//! A transaction too large for memory is written in pieces. Where our lock would hold up the application, each piece
+//! commits, but lies beyond the published position, where no reader looks and a restart deletes it.
+
+mod pace;
+mod rows;
+
+use crate::monitor::Tally;
+use crate::restart::{Durable, Restart};
+use crate::sources::Sources;
+use capply_sql::control::Schema;
+use capply_sql::control::chunk::{self, Chunk};
+use capply_sql::control::registration::State;
+use capply_sql::control::signal::{Request, Signal};
+use capply_sql::data::{Batch, Cell, Encoding, Operation, Position};
+use capply_sql::engine::{Session, Sql, Step, Write};
+use capply_sql::{Error, Result, failpoint};
+use jiff::Timestamp;
+use pace::Pace;
+use rows::{ChangeRows, Rows};
+use std::time::{Duration, Instant};
+
+/// A chunk ends with the first transaction that takes it past this, or inside one at twice this.
+const CHUNK_BYTES: u64 = 3 << 20;
+
+/// The source transaction being read.
+#[derive(Default)]
+struct Transaction {
+    id: u64,
+    position: Position,
+    time: Timestamp,
+    rows: u64,
+    is_in_pieces: bool,
+}
+
+pub struct Writer<'a> {
+    pub db: Box<dyn Session>,
+    pub sources: Sources<'a>,
+    pub pace: Pace,
+    pub tally: Tally,
+    pub was_told_to_stop: bool,
+    schema: &'a Schema,
+    encoding: Encoding,
+    /// By place in `sources`.
+    changes: Vec<Option<ChangeRows>>,
+    /// The places that have rows in the chunk.
+    touched: Vec<usize>,
+    units_of_work: Rows,
+    signals: Vec<Signal>,
+    transaction: Transaction,
+    /// The chunk being filled.
+    chunk: Chunk,
+    gathering_since: Option<Instant>,
+    has_begun: bool,
+    stored: Restart,
+    next: Restart,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(
+        mut db: Box<dyn Session>,
+        schema: &'a Schema,
+        sources: Sources<'a>,
+        stored: Restart,
+        encoding: Encoding,
+    ) -> Result<Self> {
+        let last = chunk::whole_through(&mut *db, schema, stored.position)?.unwrap_or_default();
+        Ok(Self {
+            db,
+            sources,
+            pace: Pace::new(),
+            tally: Tally::default(),
+            was_told_to_stop: false,
+            schema,
+            encoding,
+            changes: Vec::new(),
+            touched: Vec::new(),
+            units_of_work: Rows::for_units_of_work(schema, encoding),
+            signals: Vec::new(),
+            transaction: Transaction::default(),
+            chunk: Chunk {
+                id: last.id + 1,
+                last_intent: stored.position.at(last.last_intent.offset),
+                ..Chunk::default()
+            },
+            gathering_since: None,
+            has_begun: false,
+            stored,
+            next: stored,
+        })
+    }
+
+    pub fn stored(&self) -> Restart {
+        self.stored
+    }
+
+    pub fn begin(&mut self, offset: u64, id: u64, time: Timestamp) -> Result<()> {
+        let position = self.next.position.at(offset);
+        if position <= self.next.position {
+            return Err(Error::unexpected(format_args!("transaction at {position}, after {}", self.next.position)));
+        }
+        self.transaction = Transaction { id, position, time, ..Transaction::default() };
+        Ok(())
+    }
+
+    /// Takes a change to the source at `place`, unless that is not being captured.
+    #[inline]
+    pub fn row<'c>(
+        &mut self,
+        place: usize,
+        operation: Operation,
+        new: impl Fn(usize) -> Cell<'c>,
+        old: impl Fn(usize) -> Cell<'c>,
+    ) -> Result<()> {
+        if self.sources.list[place].state != State::Active {
+            return Ok(());
+        }
+        if self.chunk.bytes >= 2 * CHUNK_BYTES {
+            self.write_piece()?;
+        }
+        if !matches!(self.changes.get(place), Some(Some(_))) {
+            self.open(place)?;
+        }
+        let Some(changes) = &mut self.changes[place] else { return Ok(()) };
+        let size = changes.rows.batch.size();
+        if size == 0 {
+            self.touched.push(place);
+        }
+        self.chunk.last_intent.offset += 1;
+        changes.push((self.transaction.position, self.chunk.last_intent), operation, new, old);
+        self.chunk.bytes += (changes.rows.batch.size() - size) as u64;
+        self.transaction.rows += 1;
+        Ok(())
+    }
+
+    /// It takes effect at the end of the transaction.
+    pub fn signal(&mut self, signal: Signal) {
+        self.signals.push(signal);
+    }
+
+    pub fn has_signals(&self) -> bool {
+        !self.signals.is_empty()
+    }
+
+    /// `resume` is the offset from which to read after this transaction.
+    pub fn end(&mut self, resume: u64) {
+        let Transaction { id, position, time, rows, .. } = self.transaction;
+        if rows > 0 {
+            self.units_of_work.push_unit_of_work(id, position, time);
+            self.tally.add(rows);
+        }
+        if rows > 0 || self.has_signals() {
+            (self.next.position, self.next.time) = (position, time);
+            self.gathering_since.get_or_insert_with(Instant::now);
+        }
+        self.passed(resume);
+    }
+
+    /// The log holds nothing more for us before `offset`. Only between transactions.
+    pub fn passed(&mut self, offset: u64) {
+        self.next.resume = self.next.resume.max(offset);
+    }
+
+    /// Whether the next transaction must wait for a commit. A signal ends its chunk, so that a member starts at one.
+    pub fn must_commit(&self) -> bool {
+        self.chunk.bytes >= CHUNK_BYTES || self.transaction.is_in_pieces || self.has_signals()
+    }
+
+    /// How much longer to gather transactions. `None` while there are none.
+    pub fn patience(&self) -> Option<Duration> {
+        let left = |since: Instant| self.pace.gathering_time().saturating_sub(since.elapsed());
+        self.gathering_since.map(|since| if self.must_commit() { Duration::ZERO } else { left(since) })
+    }
+
+    /// Whether the log has been read beyond the stored position.
+    pub fn has_moved(&self) -> bool {
+        self.next.resume > self.stored.resume
+    }
+
+    /// Commits what has gathered, or else just the position. Only between transactions.
+    pub fn commit(&mut self) -> Result<Durable> {
+        let has_chunk = self.gathering_since.take().is_some();
+        let signals = std::mem::take(&mut self.signals);
+        if !signals.is_empty() {
+            self.sources.obey(&mut *self.db, &signals, self.next.position)?;
+            self.was_told_to_stop |= signals.iter().any(|signal| signal.request() == Request::Stop);
+        }
+        let mut statements = std::mem::take(&mut self.sources.decisions);
+        statements.push(self.next.publish(self.schema, !has_chunk));
+        if has_chunk {
+            statements.extend(self.schema.dialect().notify(&chunk::channel(self.schema)));
+            statements.splice(0..0, self.close_chunk(true, self.next.position, self.next.time)?);
+        }
+        self.write(self.next, statements)?;
+        self.transaction.is_in_pieces = false;
+        has_chunk.then(|| failpoint("capture.before_commit"));
+        self.end_own_transaction()?;
+        has_chunk.then(|| failpoint("capture.after_commit"));
+        self.empty_batches()?;
+        Ok(self.stored.durable())
+    }
+
+    fn open(&mut self, place: usize) -> Result<()> {
+        self.changes.resize_with(self.sources.list.len(), || None);
+        self.changes[place] = ChangeRows::open(&mut *self.db, &self.sources.list[place], self.encoding)?;
+        if self.changes[place].is_none() {
+            self.sources.abandon(place, "its CD table was dropped or altered");
+        }
+        Ok(())
+    }
+
+    fn write_piece(&mut self) -> Result<()> {
+        let started = Instant::now();
+        let statements = self.close_chunk(false, self.transaction.position, self.transaction.time)?;
+        self.write(self.stored, statements)?;
+        self.transaction.is_in_pieces = true;
+        if self.schema.dialect().capabilities().single_writer {
+            self.end_own_transaction()?;
+            // An application that waits for the lock polls for it, and must find it free.
+            std::thread::sleep(started.elapsed() / 4);
+        }
+        failpoint("capture.after_piece");
+        self.empty_batches()
+    }
+
+    /// Returns the statements that account for the gathered rows, and starts the next chunk.
+    fn close_chunk(&mut self, whole: bool, position: Position, time: Timestamp) -> Result<Vec<Sql>> {
+        let touched = || {
+            self.touched.iter().filter_map(|&place| Some((&self.sources.list[place], self.changes[place].as_ref()?)))
+        };
+        let next = Chunk { id: self.chunk.id + 1, last_intent: self.chunk.last_intent, ..Chunk::default() };
+        let closed = Chunk {
+            position,
+            whole,
+            time,
+            token: fastrand::i64(..),
+            counts: touched().map(|(source, changes)| (source.id, changes.rows.batch.len() as u64)).collect(),
+            register_changed: self.sources.have_changed,
+            ..std::mem::replace(&mut self.chunk, next)
+        };
+        let newest = touched().map(|(source, changes)| source.set_newest(self.schema, changes.newest));
+        let statements = newest.chain([closed.insert(self.schema)?]).collect();
+        self.pace.committed(closed.counts.iter().map(|(_, rows)| rows).sum());
+        self.tally.largest_chunk = self.tally.largest_chunk.max(closed.bytes);
+        self.sources.have_changed &= !whole;
+        Ok(statements)
+    }
+
+    /// Writes the position, the gathered rows and `statements`, and leaves the transaction open.
+    fn write(&mut self, mut position: Restart, statements: Vec<Sql>) -> Result<()> {
+        let begin = (!std::mem::replace(&mut self.has_begun, true)).then(|| Step::from(self.schema.dialect().begin()));
+        let fence = usize::from(begin.is_some());
+        let changes =
+            self.touched.iter().filter_map(|&place| self.changes[place].as_ref()).map(|changes| &changes.rows);
+        let rows = changes.chain([&self.units_of_work]).filter(|rows| !rows.batch.is_empty());
+        let steps: Vec<Step<'_>> = begin
+            .into_iter()
+            .chain([self.stored.advance(self.schema, &mut position).into()])
+            .chain(rows.map(|rows| Step::Write(Write::insert(&rows.into, &rows.batch))))
+            .chain(statements.into_iter().map(Step::Sql))
+            .collect();
+        if self.db.run(&steps)?[fence].count != 1 {
+            return Err(Error::stale("another Capture has written since this one did"));
+        }
+        self.stored = position;
+        Ok(())
+    }
+
+    fn end_own_transaction(&mut self) -> Result<()> {
+        self.has_begun = false;
+        self.db.execute("COMMIT").map(drop)
+    }
+
+    fn empty_batches(&mut self) -> Result<()> {
+        let mut empty = |rows: &mut Rows| {
+            let bytes = std::mem::replace(&mut rows.batch, Batch::new(rows.into.fields.len())).size();
+            self.db.appended(&rows.into.table, bytes)
+        };
+        for place in self.touched.drain(..) {
+            self.changes[place].iter_mut().try_for_each(|changes| empty(&mut changes.rows))?;
+        }
+        empty(&mut self.units_of_work)
+    }
+}

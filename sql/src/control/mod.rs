@@ -1,0 +1,17 @@
+//! The control tables: their definitions, and typed access to them.
+//!
+//! A function that returns `Sql` only builds the statement, so that callers can commit several as one.
+
+pub mod chunk;
+pub mod lease;
+pub mod problem;
+pub mod progress;
+pub mod readers;
+pub mod registration;
+mod schema;
+pub mod shape;
+pub mod signal;
+pub mod subscription;
+pub mod trace;
+
+pub use schema::{Part, Schema, is_ours};

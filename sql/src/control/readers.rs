@@ -1,0 +1,115 @@
+//! What a source knows of the sets that read it: IBMSNAP_PRUNCNTL and IBMSNAP_PRUNE_SET.
+
+use super::registration::{self, Registration};
+use super::subscription::Set;
+use super::{Schema, signal};
+use crate::data::{Position, TableName};
+use crate::engine::{Session, Sql};
+use crate::{Result, sql};
+use jiff::Timestamp;
+
+const OF_SET: &str = "TARGET_SERVER = ? AND APPLY_QUAL = ? AND SET_NAME = ?";
+
+/// One member of one set.
+#[derive(Clone, Debug)]
+pub struct Reader {
+    pub map_id: String,
+    pub source: TableName,
+    pub target: TableName,
+    pub set_name: String,
+    /// Zero until Capture meets the member's signal, then that signal's position, and `None` once capture has ended.
+    pub start: Option<Position>,
+    /// The set has applied everything up to here.
+    pub applied: Position,
+}
+
+/// Those of one set, or all.
+pub fn list(db: &mut dyn Session, schema: &Schema, set: Option<&Set>) -> Result<Vec<Reader>> {
+    let query = "SELECT MAP_ID, SOURCE_OWNER, SOURCE_TABLE, TARGET_OWNER, TARGET_TABLE, SET_NAME, m.SYNCHPOINT, s.SYNCHPOINT
+                 FROM ASN.IBMSNAP_PRUNCNTL m LEFT JOIN ASN.IBMSNAP_PRUNE_SET s USING (TARGET_SERVER, APPLY_QUAL, SET_NAME)";
+    let query = set.map_or_else(|| schema.sql(query).into(), |set| of_set(schema, set, sql!(format!("{query} WHERE"))));
+    db.query_map(query, |row| {
+        Ok(Reader {
+            map_id: row.get()?,
+            source: row.table_name()?,
+            target: row.table_name()?,
+            set_name: row.get()?,
+            start: row.get()?,
+            applied: row.get::<Option<_>>()?.unwrap_or_default(),
+        })
+    })
+}
+
+/// Asks Capture to start a member, under a new MAP_ID so that no earlier signal can answer. Returns that id.
+pub fn request_start(
+    schema: &Schema,
+    set: &Set,
+    control: &str,
+    source: &Registration,
+    target: &TableName,
+) -> (String, [Sql; 3]) {
+    let map_id = fastrand::i32(1..).to_string();
+    let insert = "INSERT INTO ASN.IBMSNAP_PRUNCNTL (TARGET_SERVER, APPLY_QUAL, SET_NAME, CNTL_SERVER, TARGET_OWNER, TARGET_TABLE,
+                    SOURCE_OWNER, SOURCE_TABLE, PHYS_CHANGE_OWNER, PHYS_CHANGE_TABLE, MAP_ID, SYNCHPOINT, SYNCHTIME)
+                  VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {NOW})";
+    let (id, table, cd) = (&set.id, &source.table, &source.cd_table);
+    let insert = sql!(
+        schema.sql(insert),
+        &set.target_server,
+        &id.qualifier,
+        &id.name,
+        control,
+        &target.schema,
+        &target.name,
+        &table.schema,
+        &table.name,
+        &cd.schema,
+        &cd.name,
+        &map_id,
+        Position::ZERO,
+    );
+    let statements = [delete_member(schema, set, target), insert, signal::send(schema, "CMD", "CAPSTART", &map_id)];
+    (map_id, statements)
+}
+
+pub fn grant_start(schema: &Schema, map_id: &str, at: Position) -> Sql {
+    let update = "UPDATE ASN.IBMSNAP_PRUNCNTL SET SYNCHPOINT = ? WHERE MAP_ID = ? AND SYNCHPOINT = ?";
+    sql!(schema.sql(update), at, map_id, Position::ZERO)
+}
+
+/// Makes sure that the set has a place, and returns it. A new place, and with `restart` any, is where Capture is now.
+pub fn enrol(db: &mut dyn Session, schema: &Schema, set: &Set, restart: bool) -> Result<Position> {
+    let delete = of_set(schema, set, sql!("DELETE FROM ASN.IBMSNAP_PRUNE_SET WHERE"));
+    if !restart
+        && let Some(applied) =
+            db.value(of_set(schema, set, sql!("SELECT SYNCHPOINT FROM ASN.IBMSNAP_PRUNE_SET WHERE")))?
+    {
+        return Ok(applied);
+    }
+    let (position, time) = registration::progress(db, schema)?.unzip();
+    let (position, insert) =
+        (position.unwrap_or_default(), schema.sql("INSERT INTO ASN.IBMSNAP_PRUNE_SET VALUES (?, ?, ?, ?, ?)"));
+    db.execute_all([delete, sql!(insert, &set.target_server, &set.id.qualifier, &set.id.name, time, position)])?;
+    Ok(position)
+}
+
+/// Lets Capture prune up to `applied`, which the target must have committed.
+pub fn release(schema: &Schema, set: &Set, applied: Position, time: Option<Timestamp>) -> Sql {
+    let update = "UPDATE ASN.IBMSNAP_PRUNE_SET SET SYNCHPOINT = ?, SYNCHTIME = ? WHERE SYNCHPOINT < ? AND";
+    of_set(schema, set, sql!(update, applied, time, applied))
+}
+
+pub fn delete_member(schema: &Schema, set: &Set, target: &TableName) -> Sql {
+    let delete = "DELETE FROM ASN.IBMSNAP_PRUNCNTL WHERE TARGET_OWNER = ? AND TARGET_TABLE = ? AND";
+    of_set(schema, set, sql!(delete, &target.schema, &target.name))
+}
+
+pub fn delete_set(schema: &Schema, set: &Set) -> [Sql; 2] {
+    ["PRUNCNTL", "PRUNE_SET"].map(|table| of_set(schema, set, sql!(format!("DELETE FROM ASN.IBMSNAP_{table} WHERE"))))
+}
+
+fn of_set(schema: &Schema, set: &Set, mut statement: Sql) -> Sql {
+    statement.text = schema.sql(&format!("{} {OF_SET}", statement.text));
+    statement.params.extend([&set.target_server, &set.id.qualifier, &set.id.name].map(Into::into));
+    statement
+}

@@ -1,0 +1,146 @@
+//! Registered source tables: IBMSNAP_REGISTER, and beside it CAPPLY_SOURCE.
+
+use super::Schema;
+use super::shape::Shape;
+use crate::data::{Position, TableName};
+use crate::engine::{Session, Sql};
+use crate::{Error, Result, sql};
+use jiff::Timestamp;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Inactive,
+    Active,
+    Stopped,
+}
+
+#[derive(Clone, Debug)]
+pub struct Registration {
+    /// Never used again, even for the same table.
+    pub id: i64,
+    pub table: TableName,
+    pub cd_table: TableName,
+    pub prefix: String,
+    pub state: State,
+    /// Every change after this is in the CD table, or was pruned after all readers had it.
+    pub oldest: Option<Position>,
+    pub newest: Option<Position>,
+    pub refresh_disabled: bool,
+    pub shape: Shape,
+    /// What the capture method remembers about the table.
+    pub log_state: Option<String>,
+    /// Why the state is `Stopped`.
+    pub problem: Option<Error>,
+}
+
+/// The error for a table whose changes can no longer be followed.
+pub fn changed(table: &TableName, how: &str) -> Error {
+    Error::gap(
+        format_args!("{table} changed: {how}"),
+        format!(
+            "bring its target table into line or drop it, then run `capply member add SET {} --replace`",
+            table.shell_word()
+        ),
+    )
+}
+
+pub fn all(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Registration>> {
+    let query = "SELECT SOURCE_ID, SOURCE_OWNER, SOURCE_TABLE, CD_OWNER, CD_TABLE, BEFORE_IMG_PREFIX, STATE,
+                   CD_OLD_SYNCHPOINT, CD_NEW_SYNCHPOINT, DISABLE_REFRESH, SHAPE, LOG_STATE, CAUSE, REMEDY
+                 FROM ASN.CAPPLY_SOURCE JOIN ASN.IBMSNAP_REGISTER USING (SOURCE_OWNER, SOURCE_TABLE) ORDER BY 2, 3";
+    db.query_map(schema.sql(query), |row| {
+        Ok(Registration {
+            id: row.get()?,
+            table: row.table_name()?,
+            cd_table: row.table_name()?,
+            prefix: row.get()?,
+            state: match row.get::<Option<String>>()?.as_deref() {
+                Some("A") => State::Active,
+                Some("S") => State::Stopped,
+                _ => State::Inactive,
+            },
+            oldest: row.get()?,
+            newest: row.get()?,
+            refresh_disabled: row.get()?,
+            shape: serde_json::from_str(&row.get::<String>()?)?,
+            log_state: row.get()?,
+            problem: row
+                .get::<Option<String>>()?
+                .zip(row.get::<Option<String>>()?)
+                .map(|(cause, remedy)| Error::setup(cause, remedy)),
+        })
+    })
+}
+
+/// How far Capture has come, from the global row.
+pub fn progress(db: &mut dyn Session, schema: &Schema) -> Result<Option<(Position, Timestamp)>> {
+    let query = "SELECT SYNCHPOINT, SYNCHTIME FROM ASN.IBMSNAP_REGISTER WHERE SOURCE_OWNER = '' AND SOURCE_TABLE = ''";
+    db.query_first(schema.sql(query), |row| Ok((row.get()?, row.get()?)))
+}
+
+impl Registration {
+    pub fn insert(&self, schema: &Schema) -> Result<[Sql; 2]> {
+        let register = "INSERT INTO ASN.IBMSNAP_REGISTER (SOURCE_OWNER, SOURCE_TABLE, CD_OWNER, CD_TABLE, PHYS_CHANGE_OWNER, \
+                        PHYS_CHANGE_TABLE, BEFORE_IMG_PREFIX, DISABLE_REFRESH) VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
+        let source = "INSERT INTO ASN.CAPPLY_SOURCE (SOURCE_OWNER, SOURCE_TABLE, SOURCE_ID, SHAPE) VALUES (?, ?, ?, ?)";
+        let (table, cd, refresh_disabled) = (&self.table, &self.cd_table, i32::from(self.refresh_disabled));
+        Ok([
+            sql!(
+                schema.sql(register),
+                &table.schema,
+                &table.name,
+                &cd.schema,
+                &cd.name,
+                &cd.schema,
+                &cd.name,
+                &self.prefix,
+                refresh_disabled
+            ),
+            sql!(schema.sql(source), &table.schema, &table.name, self.id, serde_json::to_string(&self.shape)?),
+        ])
+    }
+
+    /// Its readers go too, and so find a gap.
+    pub fn delete(&self, schema: &Schema) -> [Sql; 3] {
+        ["IBMSNAP_REGISTER", "IBMSNAP_PRUNCNTL", "CAPPLY_SOURCE"]
+            .map(|table| self.on_row(schema, sql!(format!("DELETE FROM ASN.{table}"))))
+    }
+
+    pub fn activate(&self, schema: &Schema, at: Position) -> Sql {
+        let update = "UPDATE ASN.IBMSNAP_REGISTER SET STATE = 'A', CD_OLD_SYNCHPOINT = ?, CD_NEW_SYNCHPOINT = ?";
+        self.on_row(schema, sql!(update, at, at))
+    }
+
+    /// Ends the capture of the table. Every reader that had started loses its place; one still asking keeps asking.
+    pub fn deactivate(&self, schema: &Schema, problem: Option<&Error>) -> [Sql; 3] {
+        let register = "UPDATE ASN.IBMSNAP_REGISTER SET STATE = ?, CD_OLD_SYNCHPOINT = NULL, CD_NEW_SYNCHPOINT = NULL";
+        let readers = "UPDATE ASN.IBMSNAP_PRUNCNTL SET SYNCHPOINT = CASE WHEN SYNCHPOINT = ? THEN SYNCHPOINT END";
+        let (cause, remedy) = (problem.map(Error::cause), problem.map(|problem| problem.remedy().unwrap_or_default()));
+        [
+            sql!(register, if problem.is_some() { "S" } else { "I" }),
+            sql!("UPDATE ASN.CAPPLY_SOURCE SET CAUSE = ?, REMEDY = ?", cause, remedy),
+            sql!(readers, Position::ZERO),
+        ]
+        .map(|update| self.on_row(schema, update))
+    }
+
+    pub fn set_newest(&self, schema: &Schema, position: Position) -> Sql {
+        self.on_row(schema, sql!("UPDATE ASN.IBMSNAP_REGISTER SET CD_NEW_SYNCHPOINT = ?", position))
+    }
+
+    pub fn set_oldest(&self, schema: &Schema, position: Position) -> Sql {
+        self.on_row(schema, sql!("UPDATE ASN.IBMSNAP_REGISTER SET CD_OLD_SYNCHPOINT = ?", position))
+    }
+
+    pub fn set_log_state(&self, schema: &Schema, state: Option<&str>) -> Sql {
+        sql!(schema.sql("UPDATE ASN.CAPPLY_SOURCE SET LOG_STATE = ? WHERE SOURCE_ID = ?"), state, self.id)
+    }
+
+    /// Touches nothing once the table has been registered anew.
+    fn on_row(&self, schema: &Schema, mut statement: Sql) -> Sql {
+        let condition = " WHERE SOURCE_OWNER = ? AND SOURCE_TABLE = ? AND EXISTS (SELECT 1 FROM ASN.CAPPLY_SOURCE WHERE SOURCE_ID = ?)";
+        statement.text = schema.sql(&(statement.text + condition));
+        statement.params.extend([(&self.table.schema).into(), (&self.table.name).into(), self.id.into()]);
+        statement
+    }
+}

@@ -1,0 +1,132 @@
+//! The columns and key that a table had when it was registered, and the CD table that follows from them.
+
+use crate::data::{Column, Kind, Table, shorten};
+use crate::engine::Dialect;
+use crate::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+pub const COMMITSEQ: &str = "IBMSNAP_COMMITSEQ";
+pub const INTENTSEQ: &str = "IBMSNAP_INTENTSEQ";
+pub const OPERATION: &str = "IBMSNAP_OPERATION";
+/// One bit for each after-image, lowest first: set where the source did not send the value.
+pub const UNSENT: &str = "CAPPLY_UNSENT";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ShapeColumn {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub declared: String,
+    /// Set for a column that the log leaves out, and that is computed from the others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expression: Option<String>,
+}
+
+impl From<&Column> for ShapeColumn {
+    fn from(column: &Column) -> Self {
+        Self { name: column.name.clone(), declared: column.declared.clone(), expression: column.expression.clone() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    pub columns: Vec<ShapeColumn>,
+    /// Empty if the table has none.
+    pub key: Vec<String>,
+    /// The user chose the columns, so a new one is of no concern.
+    pub listed: bool,
+    /// Every column has a before-image, not only the key's.
+    pub before_images: bool,
+}
+
+impl Shape {
+    pub fn of(table: &Table, chosen: Option<&[String]>, before_images: bool) -> Result<Self> {
+        let missing = |name| Error::setup(format!("{} has no column {name}", table.name), "correct --columns");
+        let find = |name: &String| table.column(name).map(|column| &column.name).ok_or_else(|| missing(name.clone()));
+        let chosen = chosen.map(|names| names.iter().map(find).collect::<Result<Vec<_>>>()).transpose()?;
+        let is_chosen = |column: &&Column| chosen.as_ref().is_none_or(|chosen| chosen.contains(&&column.name));
+        let is_logged = |name: &String| table.column(name).is_some_and(|column| column.expression.is_none());
+        let key = table
+            .keys()
+            .find(|key| key.columns.iter().all(is_logged))
+            .map(|key| key.columns.clone())
+            .unwrap_or_default();
+        let shape = Self {
+            columns: table.columns.iter().filter(is_chosen).map(Into::into).collect(),
+            listed: chosen.is_some(),
+            before_images: before_images || key.is_empty(),
+            key,
+        };
+        if let Some(left_out) = shape.key.iter().find(|name| !shape.logged().any(|logged| logged == *name)) {
+            return Err(Error::setup(
+                format!("{left_out} is part of the key of {}", table.name),
+                "add it to --columns",
+            ));
+        }
+        if shape.logged().next().is_none() {
+            return Err(Error::setup(format!("{} has no column to replicate", table.name), "leave the table out"));
+        }
+        let is_reserved =
+            |name: &&str| [COMMITSEQ, INTENTSEQ, OPERATION, UNSENT].iter().any(|ours| name.eq_ignore_ascii_case(ours));
+        if let Some(name) = shape.logged().find(is_reserved) {
+            return Err(Error::setup(
+                format!("CD tables reserve the name of {}.{name}", table.name),
+                "leave it out with --columns",
+            ));
+        }
+        Ok(shape)
+    }
+
+    /// The columns that have an after-image, in order.
+    pub fn logged(&self) -> impl Iterator<Item = &str> {
+        self.columns.iter().filter(|column| column.expression.is_none()).map(|column| column.name.as_str())
+    }
+
+    pub fn has_before_image(&self, name: &str) -> bool {
+        self.before_images || self.key.iter().any(|key| key == name)
+    }
+
+    /// The first letter, from X, that makes no before-image clash with a column.
+    pub fn free_prefix(&self) -> Option<String> {
+        let clashes = |prefix: &String| {
+            self.logged().any(|name| self.logged().any(|other| other.eq_ignore_ascii_case(&format!("{prefix}{name}"))))
+        };
+        ('X'..='Z').chain('A'..='W').map(String::from).find(|prefix| !clashes(prefix))
+    }
+
+    /// How the table differs from this shape, in words that follow "changed: ".
+    pub fn difference(&self, table: &Table) -> Option<String> {
+        let now: Vec<ShapeColumn> = table.columns.iter().map(Into::into).collect();
+        if let Some(lost) = self.columns.iter().find(|column| !now.contains(column)) {
+            return Some(match now.iter().find(|column| column.name == lost.name) {
+                Some(column) => format!("column {} was {} and is now {}", lost.name, lost.declared, column.declared),
+                None => format!("column {} was dropped or renamed", lost.name),
+            });
+        }
+        if let Some(added) = now.iter().find(|column| !self.listed && !self.columns.contains(column)) {
+            return Some(format!("column {} was added", added.name));
+        }
+        (!self.key.is_empty() && !table.keys().any(|key| key.columns == self.key)).then(|| "its key is gone".to_owned())
+    }
+
+    /// The CD table's columns. `table` must not differ from this shape.
+    pub fn cd_columns(&self, table: &Table, prefix: &str, dialect: &dyn Dialect) -> Vec<Column> {
+        let ours = |name, kind| own_column(name, kind, dialect);
+        let stored = |name| dialect.stored_as(table.column(name).expect("the table has this shape"));
+        let before = |name| Column { name: before_image(prefix, name, dialect), ..stored(name) };
+        [ours(COMMITSEQ, Kind::Bytes), ours(INTENTSEQ, Kind::Bytes), ours(OPERATION, Kind::Text { limit: None })]
+            .into_iter()
+            .chain(self.logged().map(stored))
+            .chain(self.logged().filter(|name| self.has_before_image(name)).map(before))
+            .chain([ours(UNSENT, Kind::Bytes)])
+            .collect()
+    }
+}
+
+pub fn own_column(name: &str, kind: Kind, dialect: &dyn Dialect) -> Column {
+    let declared = dialect.type_for(kind).to_owned();
+    Column { base: declared.clone(), declared, ..Column::of_kind(&dialect.fold(name), kind) }
+}
+
+pub fn before_image(prefix: &str, name: &str, dialect: &dyn Dialect) -> String {
+    shorten(&(dialect.fold(prefix) + name), dialect.capabilities().name_bytes)
+}

@@ -1,0 +1,17 @@
+//! Plain data that every engine shares. Nothing here does I/O.
+
+mod batch;
+mod fit;
+mod name;
+mod position;
+mod snapshot;
+mod table;
+mod value;
+
+pub use batch::{Batch, Cell, Operation};
+pub use fit::{Misfit, exact_float, fit};
+pub use name::{NamePart, TableName, parse_name, quote, short_hash, shorten};
+pub use position::Position;
+pub use snapshot::Snapshot;
+pub use table::{Column, Encoding, Field, Index, Kind, Reactions, Table};
+pub use value::{FromValue, Row, Value};

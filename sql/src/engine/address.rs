@@ -1,0 +1,84 @@
+use super::{Dialect, Session, postgres, sqlite};
+use crate::{Error, Result, Stop};
+use std::fmt;
+
+/// Where a database is. `Display` and `Debug` never show the password.
+#[derive(Clone, Debug)]
+pub enum Address {
+    Postgres(postgres::Address),
+    Sqlite(sqlite::Address),
+}
+
+impl Address {
+    pub fn parse(url: &str) -> Result<Self> {
+        let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
+        match scheme.to_ascii_lowercase().as_str() {
+            "postgres" | "postgresql" => postgres::Address::parse(url).map(Self::Postgres),
+            "sqlite" => sqlite::Address::parse(rest).map(Self::Sqlite),
+            _ => Err(Error::usage(
+                "a URL names no engine that capply knows",
+                "write postgres://USER@HOST:PORT/DATABASE or sqlite:FILE",
+            )),
+        }
+    }
+
+    pub(crate) fn connect(&self, label: &str, stop: &Stop) -> Result<Box<dyn Session>> {
+        Ok(match self {
+            Self::Postgres(address) => Box::new(postgres::Postgres::connect(address, label, stop)?),
+            Self::Sqlite(address) => Box::new(sqlite::Sqlite::open(address, stop)?),
+        })
+    }
+
+    pub fn dialect(&self) -> &'static dyn Dialect {
+        match self {
+            Self::Postgres(_) => &postgres::PostgresDialect,
+            Self::Sqlite(_) => &sqlite::SqliteDialect,
+        }
+    }
+
+    /// Makes an empty database if there is none and the engine needs no server for that. Tells whether it did.
+    pub fn create(&self) -> Result<bool> {
+        match self {
+            Self::Postgres(_) => Ok(false),
+            Self::Sqlite(address) => address.create(),
+        }
+    }
+
+    /// Takes back a `create` that returned true.
+    pub fn uncreate(&self) {
+        if let Self::Sqlite(address) = self {
+            address.delete();
+        }
+    }
+
+    pub fn database(&self) -> String {
+        match self {
+            Self::Postgres(address) => address.database.clone(),
+            Self::Sqlite(address) => address.stem(),
+        }
+    }
+
+    /// The address without user or options: equal for two URLs of one database.
+    pub(crate) fn place(&self) -> String {
+        match self {
+            Self::Postgres(address) => address.place(),
+            Self::Sqlite(address) => address.to_string(),
+        }
+    }
+
+    pub(crate) fn url_with_password(&self) -> String {
+        match self {
+            Self::Postgres(address) => address.url_with_password(),
+            Self::Sqlite(address) => address.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Postgres(address) => address.fmt(f),
+            Self::Sqlite(address) => address.fmt(f),
+        }
+    }
+}

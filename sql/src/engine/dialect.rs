@@ -1,0 +1,106 @@
+use super::Sql;
+use crate::data::{Batch, Column, Encoding, Field, Index, Kind, Misfit, Table, TableName, Value};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    pub schemas: bool,
+    /// One transaction writes at a time, and each write may fail an application's. We write only when we must,
+    /// and briefly.
+    pub single_writer: bool,
+    /// Names that differ only in case are the same name.
+    pub ignores_case: bool,
+    pub name_bytes: usize,
+    pub columns: usize,
+}
+
+/// What the placeholders in the control tables' definitions stand for.
+#[derive(Clone, Copy, Debug)]
+pub struct ControlTypes {
+    pub bytes: &'static str,
+    pub timestamp: &'static str,
+    pub text: &'static str,
+    /// The server's clock, as an expression.
+    pub now: &'static str,
+}
+
+/// How values get from a source column into a target column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Carriage {
+    /// Cells are copied as they are.
+    Verbatim(Encoding),
+    /// Each cell is decoded, checked and encoded.
+    Converted,
+    /// The target could change a value without our noticing.
+    Unsafe,
+}
+
+/// An engine's SQL, types and cell encodings. It does no I/O.
+pub trait Dialect: Sync {
+    fn name(&self) -> &'static str;
+    fn capabilities(&self) -> Capabilities;
+    fn control_types(&self) -> ControlTypes;
+
+    /// The catalog's spelling of a name that was written without quotes.
+    fn fold(&self, name: &str) -> String;
+    fn literal(&self, value: &Value<'_>) -> String;
+
+    /// Opens a transaction that will write.
+    fn begin(&self) -> &'static str;
+    /// Puts off the constraints that can wait until commit.
+    fn defer_constraints(&self) -> Option<&'static str>;
+    /// Makes the rest of the transaction fail with an outage rather than have others queue behind its locks.
+    fn yield_to_others(&self) -> Option<&'static str>;
+    /// Wakes `Session::await_notice` when the transaction commits.
+    fn notify(&self, channel: &str) -> Option<Sql>;
+    /// Reads `Table::stamp` again.
+    fn stamp(&self, table: &TableName) -> Sql;
+
+    /// The table for a FROM clause, without rows of other tables that merely inherit from it.
+    fn own_rows(&self, table: &TableName, partitioned: bool) -> String;
+
+    /// Empties a table quickly, even for readers of older snapshots. It may be refused where `Verb::Clear` is not.
+    fn truncate(&self, table: &TableName) -> String;
+
+    /// A column type that holds every value of `kind`.
+    fn type_for(&self, kind: Kind) -> &'static str;
+    /// The column of a CD table that stores `column`. It depends on nothing that the user may drop.
+    fn stored_as(&self, column: &Column) -> Column;
+    /// Turns `expression`, a value of `stored_as(column)`, back into `column`'s type.
+    fn restore(&self, expression: &str, column: &Column) -> String;
+
+    /// Chooses for a target column of this engine. `alike` says that the source is of this engine too.
+    fn carriage(&self, source: &Column, target: &Column, alike: bool) -> Carriage;
+    /// The encoding that `decode` and `encode` understand for every type.
+    fn neutral_encoding(&self) -> Encoding;
+    /// Selects `expression`, a value of the field's type or of its stored form, in the field's encoding.
+    fn select(&self, expression: &str, field: &Field) -> String;
+    fn decode<'a>(&self, cell: &'a [u8], field: &Field) -> Result<Value<'a>, Misfit>;
+    /// Appends a cell. The value is in the form that `fit` gives for the field.
+    fn encode(&self, value: &Value<'_>, field: &Field, batch: &mut Batch) -> Result<(), Misfit>;
+    /// The content of a binary cell of text or bytes.
+    fn payload<'a>(&self, cell: &'a [u8]) -> &'a [u8];
+
+    /// Creates the table with its columns and, if `key` has any columns, that primary key.
+    fn create_table(&self, table: &Table, key: &[String]) -> String {
+        use crate::data::quote;
+        let columns = table.columns.iter().map(|column| {
+            let mut definition = format!("{} {}", quote(&column.name), column.declared);
+            definition.extend(column.collation.iter().map(|collation| format!(" COLLATE {collation}")));
+            definition.extend(column.expression.iter().map(|value| format!(" GENERATED ALWAYS AS ({value}) STORED")));
+            definition + if column.not_null || key.contains(&column.name) { " NOT NULL" } else { "" }
+        });
+        let key = (!key.is_empty()).then(|| format!("PRIMARY KEY ({})", quoted_list(key)));
+        format!("CREATE TABLE {} ({})", table.name.quoted(), columns.chain(key).collect::<Vec<_>>().join(", "))
+    }
+
+    /// Creates an index from its `definition` if it has one, else from its columns.
+    fn create_index(&self, table: &TableName, index: &Index) -> String;
+    /// Indexes a column that only grows, for reading ranges of it.
+    fn create_range_index(&self, table: &TableName, column: &str) -> Vec<String>;
+    /// What a table of ours without a primary key needs so that it can be updated, whoever else replicates it.
+    fn allow_keyless_updates(&self, table: &TableName) -> Option<String>;
+}
+
+pub(super) fn quoted_list(names: &[String]) -> String {
+    names.iter().map(|name| crate::data::quote(name)).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,15 @@
+//! The seam between generic code and the engines. Generic code asks what an engine can do, never which it is.
+
+mod address;
+mod dialect;
+pub mod postgres;
+mod session;
+mod sql;
+pub mod sqlite;
+mod write;
+
+pub use address::Address;
+pub use dialect::{Capabilities, Carriage, ControlTypes, Dialect};
+pub use session::{Finding, Load, Pruned, Reply, Role, Session, SetAside, Size, Step};
+pub use sql::{Sql, split_sql};
+pub use write::{Destination, Image, Lookup, Rows, Verb, Write};

@@ -1,0 +1,194 @@
+use super::types::{self, PADDED_TEXT, REAL, TEXT};
+use crate::data::{Batch, Cell, Column, Encoding, Field, Index, Kind, Misfit, TableName, Value, quote, shorten};
+use crate::engine::dialect::quoted_list;
+use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql};
+use crate::sql;
+use itertools::Itertools;
+use std::io::Write;
+
+const NAME_BYTES: usize = 63;
+
+pub struct PostgresDialect;
+
+/// The text of an array, for one parameter.
+pub fn text_array(items: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let element = |item: &str| format!("\"{}\"", item.replace('\\', "\\\\").replace('"', "\\\""));
+    format!("{{{}}}", items.into_iter().map(|item| element(item.as_ref())).join(","))
+}
+
+impl Dialect for PostgresDialect {
+    fn name(&self) -> &'static str {
+        "PostgreSQL"
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { schemas: true, single_writer: false, ignores_case: false, name_bytes: NAME_BYTES, columns: 1600 }
+    }
+
+    fn control_types(&self) -> ControlTypes {
+        ControlTypes { bytes: "BYTEA", timestamp: "TIMESTAMPTZ", text: "TEXT", now: "clock_timestamp()" }
+    }
+
+    fn fold(&self, name: &str) -> String {
+        name.to_ascii_lowercase()
+    }
+
+    fn literal(&self, value: &Value<'_>) -> String {
+        match value {
+            Value::Null | Value::Boolean(_) | Value::Integer(_) => value.to_string(),
+            Value::Time(_) => format!("'{value}+00'"),
+            _ => postgres_protocol::escape::escape_literal(&value.to_string()).trim_start().to_owned(),
+        }
+    }
+
+    fn begin(&self) -> &'static str {
+        "BEGIN"
+    }
+
+    fn defer_constraints(&self) -> Option<&'static str> {
+        Some("SET CONSTRAINTS ALL DEFERRED")
+    }
+
+    fn yield_to_others(&self) -> Option<&'static str> {
+        Some("SET LOCAL lock_timeout = '20ms'")
+    }
+
+    fn notify(&self, channel: &str) -> Option<Sql> {
+        Some(sql!("SELECT pg_notify(?, '')", channel))
+    }
+
+    fn stamp(&self, table: &TableName) -> Sql {
+        let query = "SELECT sum(xmin::text::bigint)::bigint FROM pg_catalog.pg_attribute
+                     WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped";
+        sql!(query, table.quoted())
+    }
+
+    fn own_rows(&self, table: &TableName, partitioned: bool) -> String {
+        if partitioned { table.quoted() } else { format!("ONLY {}", table.quoted()) }
+    }
+
+    fn truncate(&self, table: &TableName) -> String {
+        format!("TRUNCATE ONLY {}", table.quoted())
+    }
+
+    fn type_for(&self, kind: Kind) -> &'static str {
+        match kind {
+            Kind::Boolean => "boolean",
+            Kind::Integer { .. } => "bigint",
+            Kind::Float { .. } => "double precision",
+            Kind::Decimal { .. } => "numeric",
+            Kind::Bytes => "bytea",
+            Kind::Text { .. } | Kind::Temporal { .. } | Kind::Label | Kind::Any | Kind::Other => "text",
+        }
+    }
+
+    fn stored_as(&self, column: &Column) -> Column {
+        let (base, type_id) =
+            if types::is_self_contained(column) { (&column.base[..], column.type_id) } else { ("text", TEXT) };
+        let kind = types::kind(type_id, None, false);
+        Column { declared: base.to_owned(), base: base.to_owned(), type_id, ..Column::of_kind(&column.name, kind) }
+    }
+
+    fn restore(&self, expression: &str, column: &Column) -> String {
+        let collation = column.collation.iter().map(|collation| format!(" COLLATE {collation}")).join("");
+        format!("CAST({expression} AS {}){collation}", column.base)
+    }
+
+    fn carriage(&self, source: &Column, target: &Column, alike: bool) -> Carriage {
+        if alike && source.base == target.base && target.modifier.is_none_or(|_| target.modifier == source.modifier) {
+            return Carriage::Verbatim(if types::is_portable(target) { Encoding::Binary } else { Encoding::Text });
+        }
+        // For these the server reads the text, so it must be a reading that is exact or fails.
+        let reading_is_safe = match &target.base[..] {
+            "money" | "name" | "\"char\"" => false,
+            "json" | "jsonb" | "text[]" | "bigint[]" | "numeric[]" => true,
+            _ => {
+                matches!(source.kind, Kind::Text { .. } | Kind::Label | Kind::Any)
+                    || (types::is_user_type(source) && types::is_user_type(target))
+            }
+        };
+        if target.kind != Kind::Other || (reading_is_safe && target.modifier.is_none()) {
+            Carriage::Converted
+        } else {
+            Carriage::Unsafe
+        }
+    }
+
+    fn neutral_encoding(&self) -> Encoding {
+        Encoding::Text
+    }
+
+    fn select(&self, expression: &str, field: &Field) -> String {
+        match field.encoding {
+            Encoding::Binary => expression.to_owned(),
+            // A cast to text is not always the type's own output: it trims char(n), for one.
+            Encoding::Text if field.column.kind == Kind::Other || field.column.type_id == PADDED_TEXT => {
+                format!("CASE WHEN num_nulls({expression}) = 0 THEN format('%s', {expression}) END")
+            }
+            Encoding::Text => format!("CAST({expression} AS text)"),
+        }
+    }
+
+    fn decode<'a>(&self, cell: &'a [u8], field: &Field) -> Result<Value<'a>, Misfit> {
+        assert_eq!(field.encoding, Encoding::Text, "binary cells are never converted");
+        let text = str::from_utf8(cell).map_err(|_| "is not UTF-8 text")?;
+        match field.column.kind {
+            Kind::Boolean => Some(Value::Boolean(text.starts_with('t'))),
+            Kind::Integer { .. } => text.parse().ok().map(Value::Integer),
+            Kind::Float { .. } if field.column.type_id == REAL => {
+                text.parse::<f32>().ok().map(|real| Value::Float(real.into()))
+            }
+            Kind::Float { .. } => text.parse().ok().map(Value::Float),
+            Kind::Decimal { .. } => Some(Value::Decimal(text.into())),
+            Kind::Bytes => {
+                text.get(2..).and_then(|digits| hex::decode(digits).ok()).map(|bytes| Value::Bytes(bytes.into()))
+            }
+            _ => Some(Value::Text(text.into())),
+        }
+        .ok_or("is malformed")
+    }
+
+    fn encode(&self, value: &Value<'_>, field: &Field, batch: &mut Batch) -> Result<(), Misfit> {
+        match (value, field.encoding) {
+            (Value::Null, _) => batch.push(Cell::Null),
+            (Value::Text(text), _) if text.contains('\0') => return Err("contains a NUL character"),
+            (Value::Text(text), _) => batch.push(Cell::Value(text.as_bytes())),
+            (Value::Bytes(bytes), Encoding::Binary) => batch.push(Cell::Value(bytes)),
+            (Value::Time(time), Encoding::Binary) => {
+                batch.push(Cell::Value(&types::timestamp_to_micros(*time).to_be_bytes()))
+            }
+            (_, Encoding::Binary) => unreachable!("only text, bytes and times are made in binary"),
+            (value, Encoding::Text) => batch.push_with(|cell| write!(cell, "{value}").expect("a Vec takes any write")),
+        }
+        Ok(())
+    }
+
+    fn payload<'a>(&self, cell: &'a [u8]) -> &'a [u8] {
+        cell
+    }
+
+    fn create_index(&self, table: &TableName, index: &Index) -> String {
+        let (name, table, unique) = (quote(&index.name), table.quoted(), if index.unique { "UNIQUE " } else { "" });
+        match &index.definition[..] {
+            "" => format!("CREATE {unique}INDEX {name} ON {table} ({})", quoted_list(&index.columns)),
+            plain if plain.starts_with("USING") => format!("CREATE {unique}INDEX {name} ON {table} {plain}"),
+            constraint => format!("ALTER TABLE {table} ADD CONSTRAINT {name} {constraint}"),
+        }
+    }
+
+    fn create_range_index(&self, table: &TableName, column: &str) -> Vec<String> {
+        let (name, table) = (quote(&shorten(&format!("{}$range", table.name), NAME_BYTES)), table.quoted());
+        vec![
+            format!("CREATE INDEX {name} ON {table} USING brin ({column}) WITH (pages_per_range = 16)"),
+            // Its rows are gone before statistics or freezing could pay off.
+            format!(
+                "ALTER TABLE {table} SET (autovacuum_vacuum_insert_threshold = -1, autovacuum_analyze_threshold = {})",
+                i32::MAX
+            ),
+        ]
+    }
+
+    fn allow_keyless_updates(&self, table: &TableName) -> Option<String> {
+        Some(format!("ALTER TABLE {} REPLICA IDENTITY FULL", table.quoted()))
+    }
+}

@@ -1,0 +1,29 @@
+//! PostgreSQL 14 and later.
+//!
+//! The connection is a thin layer over `postgres-protocol`. No general driver has replication mode, and this one
+//! also sends COPY data in the same round trip as other statements, straight from a batch's arena.
+
+mod address;
+mod catalog;
+mod check;
+mod dialect;
+mod errors;
+mod load;
+mod pipeline;
+mod prerequisites;
+mod replication;
+mod rows;
+mod session;
+mod startup;
+mod statement;
+mod storage;
+mod tls;
+mod types;
+mod wire;
+
+pub use address::Address;
+pub use dialect::{PostgresDialect, text_array};
+pub use load::current_snapshot;
+pub use replication::{Received, ReplicationStream};
+pub(super) use session::Postgres;
+pub use types::{survives_binary_log, timestamp_from_micros};

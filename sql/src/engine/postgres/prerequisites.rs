@@ -1,0 +1,65 @@
+//! The schemas, extensions and user types that copies of some tables need.
+
+use super::text_array;
+use crate::data::TableName;
+use crate::engine::{Session, Sql};
+use crate::{Result, sql};
+
+/// A type lies deeper than every type that is built on it, so the deepest comes first.
+const TYPES: &str = "
+    WITH RECURSIVE needed (oid, depth) AS (
+      SELECT atttypid, 0 FROM pg_attribute WHERE attrelid = ANY (?::text[]::regclass[]) AND attnum > 0
+      UNION
+      SELECT part, depth + 1 FROM needed JOIN pg_type t USING (oid), LATERAL (
+        SELECT t.typbasetype UNION ALL SELECT t.typelem
+        UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0
+        UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid
+        UNION ALL SELECT rngtypid FROM pg_range WHERE rngmultitypid = t.oid) AS parts (part)
+      WHERE t.oid >= 16384)
+    SELECT n.nspname, format('CREATE SCHEMA %I', n.nspname), t.oid::regtype::text, coalesce(
+      (SELECT format('CREATE EXTENSION IF NOT EXISTS %I SCHEMA %I CASCADE', extname, n.nspname)
+       FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
+       WHERE classid = 'pg_type'::regclass AND objid = t.oid AND deptype = 'e'),
+      CASE t.typtype
+        WHEN 'e' THEN format('CREATE TYPE %s AS ENUM (%s)', t.oid::regtype,
+          (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid))
+        WHEN 'd' THEN format('CREATE DOMAIN %s AS %s %s %s', t.oid::regtype, format_type(t.typbasetype, t.typtypmod),
+          CASE WHEN t.typnotnull THEN 'NOT NULL' END,
+          (SELECT string_agg(format('CONSTRAINT %I %s', conname, pg_get_constraintdef(oid)), ' ')
+           FROM pg_constraint WHERE contypid = t.oid AND contype = 'c' AND convalidated))
+        WHEN 'c' THEN format('CREATE TYPE %s AS (%s)', t.oid::regtype,
+          (SELECT string_agg(format('%I %s', attname, format_type(atttypid, atttypmod)), ', ' ORDER BY attnum)
+           FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped))
+        WHEN 'r' THEN (SELECT format('CREATE TYPE %s AS RANGE (subtype = %s, multirange_type_name = %s)',
+                                     t.oid::regtype, rngsubtype::regtype, rngmultitypid::regtype)
+                       FROM pg_range WHERE rngtypid = t.oid)
+      END)
+    FROM (SELECT oid, max(depth) AS depth FROM needed WHERE oid >= 16384 GROUP BY oid) AS deepest
+    JOIN pg_type t USING (oid) JOIN pg_namespace n ON n.oid = t.typnamespace
+    ORDER BY depth DESC, oid";
+
+/// The column that holds the locale has had three names.
+const COLLATIONS: &str = "
+    SELECT n.nspname, format('CREATE SCHEMA %I', n.nspname), c.oid::regcollation::text,
+      format('CREATE COLLATION %s (provider = %s, deterministic = %s, locale = %L)', c.oid::regcollation,
+        CASE c.collprovider WHEN 'i' THEN 'icu' WHEN 'b' THEN 'builtin' ELSE 'libc' END, c.collisdeterministic::text,
+        coalesce(to_jsonb(c) ->> 'colllocale', to_jsonb(c) ->> 'colliculocale', c.collcollate))
+    FROM pg_collation c JOIN pg_namespace n ON n.oid = c.collnamespace
+    WHERE c.oid >= 16384 AND c.oid IN (SELECT attcollation FROM pg_attribute WHERE attrelid = ANY (?::text[]::regclass[]))";
+
+pub(super) fn schema_exists(schema: &str) -> Sql {
+    sql!("SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = ?", schema)
+}
+
+pub(super) fn list(db: &mut dyn Session, tables: &[TableName]) -> Result<Vec<(Sql, String)>> {
+    let tables = text_array(tables.iter().map(TableName::quoted));
+    let mut needed = Vec::new();
+    for (query, lookup) in [(COLLATIONS, "to_regcollation"), (TYPES, "to_regtype")] {
+        for mut row in db.query(sql!(query, &tables))? {
+            needed.push((schema_exists(&row.get::<String>()?), row.get()?));
+            let exists = sql!(format!("SELECT 1 WHERE {lookup}(?) IS NOT NULL"), row.get::<String>()?);
+            needed.extend(row.get::<Option<String>>()?.map(|create| (exists, create)));
+        }
+    }
+    Ok(needed)
+}

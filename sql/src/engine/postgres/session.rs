@@ -1,0 +1,177 @@
+use super::address::Address;
+use super::pipeline::Connection;
+use super::startup::log_in;
+use super::{PostgresDialect, catalog, check, load, prerequisites, storage};
+use crate::data::{Batch, Cell, Field, Position, Table, TableName, Value, quote};
+use crate::engine::{Dialect, Finding, Load, Pruned, Reply, Role, Session, SetAside, Size, Sql, Step};
+use crate::{Error, Result, Stop, sql};
+use foldhash::HashMap;
+use std::time::Duration;
+
+const SUMMARISE_BYTES: usize = 512 << 10;
+
+pub struct Postgres {
+    connection: Connection,
+    default_schema: String,
+    listens: bool,
+    /// Bytes appended to each table since its range index was brought up to date.
+    unsummarised: HashMap<TableName, usize>,
+}
+
+impl Postgres {
+    pub fn connect(address: &Address, label: &str, stop: &Stop) -> Result<Self> {
+        let connection = Connection::new(log_in(address, label, &[], stop)?);
+        let mut session =
+            Self { connection, default_schema: String::new(), listens: false, unsummarised: HashMap::default() };
+        // A position is passed on as soon as its commit returns, so that commit must be on disk.
+        let settle = "SELECT pg_catalog.current_schema(), pg_catalog.set_config('search_path', 'pg_catalog', false),
+              CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'local', false) END,
+              CASE WHEN current_setting('idle_session_timeout', true) <> '0' THEN set_config('idle_session_timeout', '0', false) END,
+              CASE WHEN current_setting('transaction_timeout', true) <> '0' THEN set_config('transaction_timeout', '0', false) END";
+        session.default_schema = session.db().value(settle)?.unwrap_or_else(|| "public".to_owned());
+        Ok(session)
+    }
+
+    fn db(&mut self) -> &mut dyn Session {
+        self
+    }
+}
+
+impl Session for Postgres {
+    fn dialect(&self) -> &'static dyn Dialect {
+        &PostgresDialect
+    }
+
+    fn run(&mut self, steps: &[Step<'_>]) -> Result<Vec<Reply>> {
+        if steps.is_empty() { Ok(Vec::new()) } else { self.connection.run(steps, usize::MAX, &mut |_| Ok(())) }
+    }
+
+    fn stream(&mut self, query: &str, bytes: usize, sink: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()> {
+        let rest = self.connection.run(&[Step::Read(query.into())], bytes, sink)?.remove(0).batch;
+        if rest.is_empty() { Ok(()) } else { sink(rest) }
+    }
+
+    fn display(&mut self, cell: &[u8], field: &Field) -> Result<String> {
+        let base = &field.column.base;
+        let sent = if field.encoding == crate::data::Encoding::Binary { base } else { "text" };
+        let text = format!("SELECT format('%s', CAST(CAST(? AS {sent}) AS {base}))");
+        let shown =
+            self.run(&[Step::Read(Sql { text, params: vec![Value::Bytes(cell.to_vec().into())] })])?.remove(0).batch;
+        let Cell::Value(shown) = shown.cell(0, 0) else { return Err(Error::unexpected("NULL")) };
+        Ok(String::from_utf8_lossy(shown).into_owned())
+    }
+
+    fn identity(&mut self) -> Result<String> {
+        // Copies of one cluster share its system identifier, and never its start time.
+        let query = "SELECT concat_ws(' ', pg_postmaster_start_time(), current_setting('port'), current_database())";
+        Ok(self.db().value(query)?.unwrap_or_default())
+    }
+
+    fn default_schema(&self) -> &str {
+        &self.default_schema
+    }
+
+    fn check(&mut self, role: Role) -> Result<Vec<Finding>> {
+        check::findings(self, role)
+    }
+
+    fn tables(&mut self) -> Result<Vec<TableName>> {
+        catalog::tables(self)
+    }
+
+    fn describe(&mut self, names: &[TableName]) -> Result<Vec<Option<Table>>> {
+        catalog::describe(self, names)
+    }
+
+    fn size(&mut self, table: &TableName) -> Result<Size> {
+        load::size(self, table)
+    }
+
+    fn create_schema(&mut self, schema: &str) -> Result<Option<String>> {
+        let exists = self.db().exists(prerequisites::schema_exists(schema))?;
+        Ok((!exists).then(|| format!("CREATE SCHEMA {}", quote(schema))))
+    }
+
+    fn drop_empty_schema(&mut self, schema: &str) -> Result<()> {
+        let is_empty =
+            "SELECT 1 FROM pg_namespace n WHERE nspname = ? AND pg_has_role(nspowner, 'USAGE') AND NOT EXISTS
+                          (SELECT FROM pg_depend WHERE refclassid = 'pg_namespace'::regclass AND refobjid = n.oid)";
+        if self.db().exists(sql!(is_empty, schema))? {
+            self.db().execute(format!("DROP SCHEMA {}", quote(schema)))?;
+        }
+        Ok(())
+    }
+
+    fn prerequisites(&mut self, tables: &[TableName]) -> Result<Vec<(Sql, String)>> {
+        prerequisites::list(self, tables)
+    }
+
+    fn allow_concurrency(&mut self) -> Result<Option<&'static str>> {
+        Ok(None)
+    }
+
+    fn begin_load(
+        &mut self,
+        tables: &[TableName],
+        signal: &mut dyn FnMut(&mut dyn Session) -> Result<()>,
+    ) -> Result<Load> {
+        self.db().transaction(|db| signal(db))?;
+        let stop = self.connection.stop().clone();
+        load::begin(self, tables, &stop)
+    }
+
+    fn join_load(&mut self, invitation: &str, tables: &[TableName]) -> Result<()> {
+        load::join(self, invitation, tables)
+    }
+
+    fn is_blocking(&mut self, label: &str) -> Result<bool> {
+        let query = "SELECT 1 FROM pg_locks waiter, pg_stat_activity ours
+                     WHERE NOT waiter.granted AND ours.application_name = ? AND ours.pid = ANY (pg_blocking_pids(waiter.pid))";
+        self.db().exists(sql!(query, label))
+    }
+
+    fn end_sessions(&mut self, label: &str) -> Result<()> {
+        let query = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+                     WHERE starts_with(application_name, ?) AND pid <> pg_backend_pid() AND usename = current_user";
+        self.db().execute(sql!(query, label)).map(drop)
+    }
+
+    fn act_as_replica(&mut self, silence: bool) -> Result<Option<String>> {
+        // The target's triggers, and the operators of its extensions, expect its own path.
+        self.db().execute_all(["RESET search_path", "SET maintenance_work_mem = '256MB'"])?;
+        match self.db().execute_all(silence.then_some("SET session_replication_role = replica")) {
+            Err(error) if error.sqlstate() == Some("42501") => {
+                let user: String = self.db().value("SELECT quote_ident(current_user)")?.unwrap_or_default();
+                Ok(Some(format!(
+                    "run GRANT SET ON PARAMETER session_replication_role TO {user} (PostgreSQL 15 and later)"
+                )))
+            }
+            outcome => outcome.map(|()| None),
+        }
+    }
+
+    fn indexes_to_set_aside(&mut self, table: &TableName) -> Result<Vec<SetAside>> {
+        storage::indexes_to_set_aside(self, table)
+    }
+
+    fn appended(&mut self, table: &TableName, bytes: usize) -> Result<()> {
+        let pending = self.unsummarised.entry(table.clone()).or_default();
+        *pending += bytes;
+        if *pending < SUMMARISE_BYTES {
+            return Ok(());
+        }
+        *pending = 0;
+        storage::summarise(self, table)
+    }
+
+    fn prune(&mut self, table: &TableName, column: &str, through: Position, few_remain: bool) -> Result<Pruned> {
+        storage::prune(self, table, column, through, few_remain)
+    }
+
+    fn await_notice(&mut self, channel: &str, timeout: Duration) -> Result<()> {
+        if std::mem::replace(&mut self.listens, true) {
+            return self.connection.await_notice(timeout);
+        }
+        self.db().execute(format!("LISTEN {}", quote(channel))).map(drop)
+    }
+}

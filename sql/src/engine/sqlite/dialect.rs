@@ -1,0 +1,171 @@
+use super::cell;
+use crate::data::{
+    Batch, Cell, Column, Encoding, Field, Index, Kind, Misfit, TableName, Value, exact_float, fit, quote,
+};
+use crate::engine::dialect::quoted_list;
+use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql};
+use rusqlite::types::ValueRef;
+
+pub struct SqliteDialect;
+
+impl Dialect for SqliteDialect {
+    fn name(&self) -> &'static str {
+        "SQLite"
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { schemas: false, single_writer: true, ignores_case: true, name_bytes: 128, columns: 2000 }
+    }
+
+    fn control_types(&self) -> ControlTypes {
+        ControlTypes {
+            bytes: "BLOB",
+            timestamp: "TIMESTAMP",
+            text: "TEXT",
+            now: "(strftime('%Y-%m-%d %H:%M:%f', 'now'))",
+        }
+    }
+
+    fn fold(&self, name: &str) -> String {
+        name.to_owned()
+    }
+
+    fn literal(&self, value: &Value<'_>) -> String {
+        match value {
+            Value::Null | Value::Boolean(_) | Value::Integer(_) => value.to_string(),
+            Value::Bytes(bytes) => format!("X'{}'", hex::encode(bytes)),
+            _ => format!("'{}'", value.to_string().replace('\'', "''")),
+        }
+    }
+
+    fn begin(&self) -> &'static str {
+        "BEGIN IMMEDIATE"
+    }
+
+    fn defer_constraints(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn yield_to_others(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn notify(&self, _channel: &str) -> Option<Sql> {
+        None
+    }
+
+    fn stamp(&self, _table: &TableName) -> Sql {
+        "PRAGMA schema_version".into()
+    }
+
+    fn own_rows(&self, table: &TableName, _partitioned: bool) -> String {
+        table.quoted()
+    }
+
+    fn truncate(&self, table: &TableName) -> String {
+        format!("DELETE FROM {}", table.quoted())
+    }
+
+    fn type_for(&self, kind: Kind) -> &'static str {
+        match kind {
+            Kind::Boolean => "BOOLEAN",
+            Kind::Integer { .. } => "INTEGER",
+            Kind::Float { .. } => "REAL",
+            Kind::Bytes => "BLOB",
+            Kind::Any => "",
+            // A NUMERIC column would round a long decimal to a float.
+            Kind::Decimal { .. } | Kind::Text { .. } | Kind::Temporal { .. } | Kind::Label | Kind::Other => "TEXT",
+        }
+    }
+
+    fn stored_as(&self, column: &Column) -> Column {
+        Column {
+            declared: column.base.clone(),
+            base: column.base.clone(),
+            ..Column::of_kind(&column.name, column.kind)
+        }
+    }
+
+    fn restore(&self, expression: &str, _column: &Column) -> String {
+        expression.to_owned()
+    }
+
+    fn carriage(&self, source: &Column, target: &Column, alike: bool) -> Carriage {
+        let keeps_values = source.base == target.base || target.base == "BLOB";
+        if alike && keeps_values { Carriage::Verbatim(Encoding::Binary) } else { Carriage::Converted }
+    }
+
+    fn neutral_encoding(&self) -> Encoding {
+        Encoding::Binary
+    }
+
+    fn select(&self, expression: &str, _field: &Field) -> String {
+        expression.to_owned()
+    }
+
+    fn decode<'a>(&self, cell: &'a [u8], _field: &Field) -> Result<Value<'a>, Misfit> {
+        value_of(cell::read(Cell::Value(cell)))
+    }
+
+    fn encode(&self, value: &Value<'_>, field: &Field, batch: &mut Batch) -> Result<(), Misfit> {
+        const ROUNDED: Misfit = "would be rounded";
+        let turns_text_into_numbers = field.column.base == "NUMERIC";
+        let time;
+        let stored = match value {
+            Value::Null => ValueRef::Null,
+            Value::Boolean(value) => ValueRef::Integer((*value).into()),
+            Value::Integer(integer) => ValueRef::Integer(*integer),
+            // SQLite would store NULL.
+            Value::Float(float) if float.is_nan() => ValueRef::Text(b"NaN"),
+            Value::Float(float) => ValueRef::Real(*float),
+            Value::Decimal(number) if turns_text_into_numbers && looks_numeric(number) => {
+                match fit(value.clone(), Kind::Integer { bits: 64 }) {
+                    Ok(Value::Integer(integer)) => ValueRef::Integer(integer),
+                    _ => ValueRef::Real(exact_float(number).ok_or(ROUNDED)?),
+                }
+            }
+            Value::Text(text) if turns_text_into_numbers && looks_numeric(text) => return Err("would become a number"),
+            Value::Decimal(text) | Value::Text(text) => ValueRef::Text(text.as_bytes()),
+            Value::Bytes(bytes) => ValueRef::Blob(bytes),
+            Value::Time(_) => {
+                time = value.to_string();
+                ValueRef::Text(time.as_bytes())
+            }
+        };
+        cell::push(batch, stored);
+        Ok(())
+    }
+
+    fn payload<'a>(&self, cell: &'a [u8]) -> &'a [u8] {
+        &cell[1..]
+    }
+
+    fn create_index(&self, table: &TableName, index: &Index) -> String {
+        let by_columns = || format!("({})", quoted_list(&index.columns));
+        let definition = if index.definition.is_empty() { by_columns() } else { index.definition.clone() };
+        let unique = if index.unique { "UNIQUE " } else { "" };
+        format!("CREATE {unique}INDEX {} ON {} {definition}", quote(&index.name), table.quoted())
+    }
+
+    fn create_range_index(&self, table: &TableName, column: &str) -> Vec<String> {
+        vec![format!("CREATE INDEX {} ON {} ({column})", quote(&format!("{}$range", table.name)), table.quoted())]
+    }
+
+    fn allow_keyless_updates(&self, _table: &TableName) -> Option<String> {
+        None
+    }
+}
+
+pub(super) fn value_of(stored: ValueRef<'_>) -> Result<Value<'_>, Misfit> {
+    Ok(match stored {
+        ValueRef::Null => Value::Null,
+        ValueRef::Integer(integer) => Value::Integer(integer),
+        ValueRef::Real(real) => Value::Float(real),
+        ValueRef::Text(text) => Value::Text(str::from_utf8(text).map_err(|_| "is not UTF-8 text")?.into()),
+        ValueRef::Blob(blob) => Value::Bytes(blob.into()),
+    })
+}
+
+fn looks_numeric(text: &str) -> bool {
+    text.trim_ascii().parse::<f64>().is_ok() && text.bytes().any(|byte| byte.is_ascii_digit())
+}

@@ -1,0 +1,106 @@
+//! Carries out each `Verb` with one prepared statement, run once for each row.
+
+use super::cell;
+use crate::Result;
+use crate::data::{Batch, quote};
+use crate::engine::{Destination, Image, Verb, Write};
+use foldhash::HashMap;
+use itertools::Itertools;
+use rusqlite::Connection;
+use rusqlite::types::ToSqlOutput;
+
+pub(super) fn run(connection: &Connection, write: &Write<'_>) -> Result<u64> {
+    if *write.verb == Verb::Clear {
+        return Ok(connection.execute(&format!("DELETE FROM {}", write.into.table.quoted()), [])? as u64);
+    }
+    if *write.verb == Verb::Delete && write.into.is_keyless() && write.row_numbers().len() > 1 {
+        return delete_in_one_pass(connection, write);
+    }
+    let cells = write.cells();
+    let mut statement = connection.prepare_cached(&render(write, &cells))?;
+    let only_counts = statement.column_count() > 0;
+    let mut count = 0;
+    for row in write.row_numbers() {
+        for (parameter, &cell) in (1..).zip(&cells) {
+            statement.raw_bind_parameter(parameter, ToSqlOutput::Borrowed(cell::read(write.batch.cell(row, cell))))?;
+        }
+        count +=
+            if only_counts { statement.raw_query().next()?.map_or(0, |_| 1) } else { statement.raw_execute()? as u64 };
+    }
+    Ok(count)
+}
+
+/// OR ABORT overrides any ON CONFLICT clause of the table, which would drop or evict rows in silence.
+fn render(write: &Write<'_>, cells: &[usize]) -> String {
+    let into = write.into;
+    let table = into.table.quoted();
+    let column = |cell| quote(&into.field(cell).column.name);
+    let parameter = |cell| format!("?{}", 1 + cells.binary_search(&cell).expect("the verb reads this cell"));
+    let equal = |image| {
+        let term = |cell| {
+            let collation = into.field(cell).column.collation.as_deref().filter(|_| !into.is_keyless());
+            format!("{} IS {} COLLATE {}", column(cell), parameter(cell), collation.unwrap_or("BINARY"))
+        };
+        // Grouping keeps a wide table within SQLite's limit on the depth of an expression.
+        let groups = into.key_cells(image).map(term).chunks(100);
+        groups.into_iter().map(|mut group| format!("({})", group.join(" AND "))).join(" AND ")
+    };
+    let found = |image| match rowid(into) {
+        rowid if into.is_keyless() => format!("{rowid} = (SELECT {rowid} FROM {table} WHERE {} LIMIT 1)", equal(image)),
+        _ => equal(image),
+    };
+    let fields = 0..into.fields.len();
+    let insert = || format!("INSERT OR ABORT INTO {table} ({})", fields.clone().map(column).join(", "));
+    let values = || fields.clone().map(parameter).join(", ");
+    match write.verb {
+        Verb::Insert => format!("{} VALUES ({})", insert(), values()),
+        Verb::InsertMissing => {
+            format!(
+                "{} SELECT {} WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {})",
+                insert(),
+                values(),
+                found(Image::New)
+            )
+        }
+        Verb::Update { fields, by } if fields.is_empty() => format!("SELECT 1 FROM {table} WHERE {}", found(*by)),
+        Verb::Update { fields, by } => {
+            let assignments =
+                fields.iter().map(|&field| format!("{} = {}", column(field), parameter(field))).join(", ");
+            format!("UPDATE OR ABORT {table} SET {assignments} WHERE {}", found(*by))
+        }
+        Verb::Delete => format!("DELETE FROM {table} WHERE {}", found(Image::Old)),
+        Verb::Evict => format!("DELETE FROM {table} WHERE {} AND NOT ({})", found(Image::New), found(Image::Old)),
+        Verb::Clear => unreachable!("it takes no rows"),
+    }
+}
+
+/// The first name for the rowid that no column has taken.
+fn rowid(into: &Destination) -> &'static str {
+    let is_free = |alias: &&str| !into.fields.iter().any(|field| field.column.name.eq_ignore_ascii_case(alias));
+    ["_rowid_", "rowid"].into_iter().find(is_free).unwrap_or("oid")
+}
+
+fn delete_in_one_pass(connection: &Connection, write: &Write<'_>) -> Result<u64> {
+    let (into, width) = (write.into, write.into.fields.len());
+    let mut copies: HashMap<&[u8], usize> = HashMap::default();
+    for row in write.row_numbers() {
+        *copies.entry(write.batch.framed(row, into.key_cells(Image::Old))).or_default() += 1;
+    }
+    let (table, rowid) = (into.table.quoted(), rowid(into));
+    let columns = into.fields.iter().map(|field| quote(&field.column.name)).join(", ");
+    let mut scan = connection.prepare_cached(&format!("SELECT {columns}, {rowid} FROM {table}"))?;
+    let (mut stored, mut image, mut doomed) = (scan.raw_query(), Batch::new(width), Vec::<i64>::new());
+    while doomed.len() < write.row_numbers().len()
+        && let Some(row) = stored.next()?
+    {
+        image.clear();
+        (0..width).for_each(|column| cell::push(&mut image, row.get_ref_unwrap(column)));
+        if let Some(left @ 1..) = copies.get_mut(image.framed(0, 0..width)) {
+            *left -= 1;
+            doomed.push(row.get(width)?);
+        }
+    }
+    drop(stored);
+    let mut delete = connection.prepare_cached(&format!("DELETE FROM {table} WHERE {rowid} = ?"))?;
+    doomed.into_iter().map(|id| Ok(delete.execute([id])? as u64)).sum()
+}
