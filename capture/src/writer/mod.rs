@@ -71,6 +71,7 @@ impl<'a> Writer<'a> {
     ) -> Result<Self> {
         let last = chunk::whole_through(&mut *db, schema, stored.position)?.unwrap_or_default();
         Ok(Self {
+            units_of_work: Rows::for_units_of_work(&mut *db, schema, encoding)?,
             db,
             sources,
             pace: Pace::new(),
@@ -80,7 +81,6 @@ impl<'a> Writer<'a> {
             encoding,
             changes: Vec::new(),
             touched: Vec::new(),
-            units_of_work: Rows::for_units_of_work(schema, encoding),
             signals: Vec::new(),
             transaction: Transaction::default(),
             chunk: Chunk {

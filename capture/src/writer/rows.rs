@@ -1,10 +1,10 @@
 //! Builds the rows of one CD table, or of IBMSNAP_UOW.
 
-use capply_sql::Result;
+use capply_sql::{Error, Result};
 use capply_sql::control::Schema;
 use capply_sql::control::registration::Registration;
-use capply_sql::control::shape::{COMMITSEQ, own_column};
-use capply_sql::data::{Batch, Cell, Encoding, Field, Kind, Operation, Position, Value};
+use capply_sql::control::shape::OWN_COLUMNS;
+use capply_sql::data::{Batch, Cell, Encoding, Field, Operation, Position, Table, Value};
 use capply_sql::engine::{Destination, Dialect, Session};
 use jiff::Timestamp;
 
@@ -15,8 +15,9 @@ pub struct Rows {
 }
 
 impl Rows {
-    fn new(into: Destination, dialect: &'static dyn Dialect) -> Self {
-        Self { batch: Batch::new(into.fields.len()), into, dialect }
+    fn new(table: Table, columns: usize, encoding: Encoding, dialect: &'static dyn Dialect) -> Self {
+        let fields = table.columns.into_iter().take(columns).map(|column| Field { column, encoding }).collect();
+        Self { batch: Batch::new(columns), into: Destination::append_only(table.name, fields), dialect }
     }
 
     #[inline]
@@ -26,10 +27,10 @@ impl Rows {
             .expect("our own values fit our own columns");
     }
 
-    pub fn for_units_of_work(schema: &Schema, encoding: Encoding) -> Self {
-        let columns = [("IBMSNAP_UOWID", Kind::Bytes), (COMMITSEQ, Kind::Bytes), ("IBMSNAP_LOGMARKER", Kind::Any)];
-        let fields = columns.map(|(name, kind)| Field { column: own_column(name, kind, schema.dialect()), encoding });
-        Self::new(Destination::append_only(schema.table("IBMSNAP_UOW"), fields.into()), schema.dialect())
+    /// The columns after the id, the position and the time keep their defaults.
+    pub fn for_units_of_work(db: &mut dyn Session, schema: &Schema, encoding: Encoding) -> Result<Self> {
+        let table = db.describe_one(&schema.table("IBMSNAP_UOW"))?.ok_or_else(|| Error::unexpected("absence of IBMSNAP_UOW"))?;
+        Ok(Self::new(table, 3, encoding, db.dialect()))
     }
 
     pub fn push_unit_of_work(&mut self, id: u64, position: Position, time: Timestamp) {
@@ -55,12 +56,11 @@ impl ChangeRows {
         let before_images: Vec<_> =
             shape.logged().enumerate().filter(|(_, name)| shape.has_before_image(name)).map(|(at, _)| at).collect();
         let after_images = shape.logged().count();
-        let table = db
-            .describe_one(&source.cd_table)?
-            .filter(|table| table.columns.len() == after_images + before_images.len() + 4);
-        let Some(table) = table else { return Ok(None) };
-        let fields = table.columns.into_iter().map(|column| Field { column, encoding }).collect();
-        let rows = Rows::new(Destination::append_only(table.name, fields), db.dialect());
+        let columns = after_images + before_images.len() + OWN_COLUMNS;
+        let Some(table) = db.describe_one(&source.cd_table)?.filter(|table| table.columns.len() == columns) else {
+            return Ok(None);
+        };
+        let rows = Rows::new(table, columns, encoding, db.dialect());
         Ok(Some(Self { rows, after_images, before_images, newest: Position::ZERO }))
     }
 

@@ -10,6 +10,7 @@ pub const INTENTSEQ: &str = "IBMSNAP_INTENTSEQ";
 pub const OPERATION: &str = "IBMSNAP_OPERATION";
 /// One bit for each after-image, lowest first: set where the source did not send the value.
 pub const UNSENT: &str = "CAPPLY_UNSENT";
+pub const OWN_COLUMNS: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ShapeColumn {
@@ -122,7 +123,7 @@ impl Shape {
     }
 }
 
-pub fn own_column(name: &str, kind: Kind, dialect: &dyn Dialect) -> Column {
+fn own_column(name: &str, kind: Kind, dialect: &dyn Dialect) -> Column {
     let declared = dialect.type_for(kind).to_owned();
     Column { base: declared.clone(), declared, ..Column::of_kind(&dialect.fold(name), kind) }
 }
