@@ -206,10 +206,9 @@ impl<'a> Loader<'a> {
                 });
                 copies.push(TableCopy::new(&set.id, &member.target.name, &map_id));
             }
-            db.execute_all(statements)?;
-            failpoint("load.before_signal");
-            Ok(())
+            db.execute_all(statements)
         };
+        failpoint("load.before_signal");
         let tables = self.source_tables();
         let load = if tables.is_empty() {
             source.transaction(|db| signal(db)).map(|()| Load::default())?

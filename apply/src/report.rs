@@ -201,7 +201,7 @@ pub fn trail_row(schema: &Schema, set: &Set, since: Timestamp, tally: &Tally, ou
 }
 
 /// Marks the set as failed. An error that merely repeats adds no trail row.
-pub fn failure(db: &mut dyn Session, set: &Set, since: Timestamp, error: &Error) -> Result<()> {
+pub fn failure(db: &mut dyn Session, set: &Set, since: Timestamp, error: &Error, level: Level) -> Result<()> {
     let schema = Schema::asn(db.dialect());
     db.transaction(|db| {
         let is_defined = db.execute(
@@ -212,7 +212,6 @@ pub fn failure(db: &mut dyn Session, set: &Set, since: Timestamp, error: &Error)
         }
         let members = subscription::members(db, &schema, &set.id)?;
         let member = members.iter().find(|member| Some(&member.target) == error.target());
-        let level = if error.is_lasting() { Level::Error } else { Level::Warning };
         let message = trace::apply(&schema, &set.id.qualifier, level, &format!("set {}: {error}", set.id));
         db.execute_all([trail_row(&schema, set, since, &Tally::default(), Outcome::Failed(error, member)), message])
     })

@@ -84,13 +84,21 @@ pub fn persevere(options: &Options<'_>, set: &Set, lease: &Lease, stop: &Stop) -
             Err(error) => error,
         };
         stop.check()?;
-        let is_recorded = worker.control.with(|db| report::failure(db, set, since, &error)).is_ok();
+        failures = if started.elapsed() > 10 * FIRST_RETRY + worker.load_time { 1 } else { failures + 1 };
+        let is_final = options.once && (error.is_lasting() || failures > OUTAGES_WHEN_ONCE);
+        let level = if is_final {
+            Level::Fatal
+        } else if error.is_lasting() {
+            Level::Error
+        } else {
+            Level::Warning
+        };
+        let is_recorded = worker.control.with(|db| report::failure(db, set, since, &error, level)).is_ok();
+        if is_final {
+            return Err(error.context(format_args!("set {}", set.id)));
+        }
         if !is_recorded && std::mem::replace(&mut unrecorded, error.to_string()) != unrecorded {
             tracing::warn!("set {}: {error}", set.id);
-        }
-        failures = if started.elapsed() > 10 * FIRST_RETRY + worker.load_time { 1 } else { failures + 1 };
-        if options.once && (error.is_lasting() || failures > OUTAGES_WHEN_ONCE) {
-            return Err(error.context(format_args!("set {}", set.id)));
         }
         let back_off = (FIRST_RETRY * 2_u32.pow(failures.min(16) - 1)).min(worker.error_wait);
         let after_load = (worker.load_time * LOAD_RETRY_FACTOR).min(LONGEST_LOAD_RETRY);

@@ -101,13 +101,11 @@ impl Scheduler<'_, '_> {
 
     /// Tells whether a run that is to end has done so.
     fn tick(&mut self, db: &mut dyn Session) -> Result<bool> {
-        for (id, running) in self.running.extract_if(.., |_, running| running.thread.is_finished()) {
+        let ended: Vec<_> = self.running.extract_if(.., |_, running| running.thread.is_finished()).collect();
+        for (id, running) in ended {
             match running.thread.join().expect("a set does not panic") {
                 Err(error) if error.kind() == ErrorKind::Stopped => {}
-                outcome if self.options.once => {
-                    self.failure = self.failure.take().or(outcome.err());
-                    self.finished.insert(id);
-                }
+                outcome if self.options.once => self.finish(id, outcome.err()),
                 _ => {}
             }
             running.lease.release(db)?;
@@ -167,10 +165,19 @@ impl Scheduler<'_, '_> {
         let has_arrived =
             members.is_empty() || set.reported(db, &self.schema)?.position >= Some(self.elsewhere[&set.id]);
         if error.is_some() || (is_loaded && has_arrived) {
-            self.failure = self.failure.take().or(error);
-            self.finished.insert(set.id.clone());
+            self.finish(set.id.clone(), error);
         }
         Ok(())
+    }
+
+    /// The program ends with the first failure, and logs any other.
+    fn finish(&mut self, set: SetId, error: Option<Error>) {
+        self.finished.insert(set);
+        match error {
+            Some(error) if self.failure.is_some() => tracing::error!("{error}"),
+            Some(error) => self.failure = Some(error),
+            None => {}
+        }
     }
 
     fn captured(&self, set: &Set) -> Result<Position> {

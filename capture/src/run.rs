@@ -132,7 +132,8 @@ impl Capture<'_> {
             let is_final = *once || error.kind() == ErrorKind::Gap;
             let recorded = link.with(|db| {
                 if problem::record(db, schema, lease::CAPTURE, &error)? {
-                    db.execute(trace::capture(schema, Level::Error, &error.to_string()))?;
+                    let level = if is_final { Level::Fatal } else { Level::Error };
+                    db.execute(trace::capture(schema, level, &error.to_string()))?;
                 }
                 Ok(())
             });

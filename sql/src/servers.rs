@@ -50,7 +50,7 @@ impl Servers {
     /// Finds a server by name, or names the one at a URL.
     pub fn resolve(&mut self, name_or_url: &str) -> Result<Server> {
         if !name_or_url.contains(':') {
-            return self.named(name_or_url);
+            return self.named(&checked_name(name_or_url)?);
         }
         let address = Address::parse(name_or_url)?;
         let known = self.list()?.into_iter().find(|server| server.address.place() == address.place());
@@ -60,7 +60,10 @@ impl Servers {
     }
 
     pub fn named(&self, name: &str) -> Result<Server> {
-        let name = checked_name(name)?;
+        let name = checked_name(name).map_err(|_| {
+            let cause = format!("{} is not a server's name", name.rsplit('@').next().unwrap_or_default());
+            Error::setup(cause, "control tables hold names only: save the URL with `capply server add`")
+        })?;
         if let Some(address) = self.given.get(&name) {
             return Ok(Server { address: address.clone(), name });
         }

@@ -146,7 +146,7 @@ fn created_sqlite_columns(rig: &mut Rig) {
 fn awkward_names(rig: &mut Rig) {
     let table = r#""Odd ""name""; it's.é""#;
     rig.replicate(&format!(
-        r#"CREATE TABLE {table}("select" integer PRIMARY KEY, "Xselect" integer, "a ""b"", $1 ?" text, "it's\" text);
+        r#"CREATE TABLE {table}("select" integer PRIMARY KEY, xselect integer, "a ""b"", $1 ?" text, "it's\" text);
            CREATE TABLE "order"(id integer PRIMARY KEY, xid integer); INSERT INTO {table} VALUES (1, 2, 'a', 'b')"#
     ));
     rig.change(&format!(

@@ -8,7 +8,8 @@ use capply_sql::{Error, Result};
 
 /// A name that the source spells in any case gets the case that needs no quotes on the target.
 fn carry_name(name: &str, from: &dyn Dialect, to: &dyn Dialect) -> String {
-    if from.capabilities().ignores_case { to.fold(name) } else { name.to_owned() }
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if is_plain && from.capabilities().ignores_case { to.fold(name) } else { name.to_owned() }
 }
 
 pub fn default_target(table: &TableName, source: &dyn Session, target: &dyn Session) -> TableName {

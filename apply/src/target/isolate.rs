@@ -49,11 +49,12 @@ impl Target<'_> {
         // The row is not at fault if another Apply has written it meanwhile.
         self.move_to(self.position)?.execute("ROLLBACK")?;
         let (member, batch) = (&self.members.list[change.member], &piece.batches[change.member]);
+        let is_missing = matches!(setback, Setback::Drift);
         let mut error = match setback {
             Setback::Refused(error) => error,
             Setback::Drift => Error::new(
                 ErrorKind::Refused,
-                "the target lacks the row that this change needs, or did not take the change",
+                "the target's row is missing or cannot be changed, and the change alone cannot replace it",
             )
             .fix(format!("run {}", member.reload)),
         };
@@ -63,18 +64,22 @@ impl Target<'_> {
         if change.operation == Operation::Truncate {
             return Ok(error.context(format_args!("emptying table {}", member.target.name)).about(&member.target.name));
         }
-        let (into, mut unreadable, mut shown) = (&member.layout.into, None, Vec::new());
+        let (into, mut at_fault, mut shown) = (&member.layout.into, None, Vec::new());
         for (at, field) in into.fields.iter().enumerate() {
             shown.push(match batch.cell(change.row as usize, at) {
                 Cell::Value(cell) if at < into.key_width || field.encoding == Encoding::Text => {
                     self.db.display(cell, field).unwrap_or_else(|_| {
-                        unreadable.get_or_insert(&field.column.name[..]);
+                        at_fault.get_or_insert(&field.column.name[..]);
                         String::from_utf8_lossy(cell).into_owned()
                     })
+                }
+                Cell::Unsent if is_missing => {
+                    at_fault.get_or_insert(&field.column.name[..]);
+                    String::new()
                 }
                 _ => "NULL".to_owned(),
             });
         }
-        Ok(member.fault(error, |at| shown[at].clone(), unreadable))
+        Ok(member.fault(error, |at| shown[at].clone(), at_fault))
     }
 }

@@ -1,11 +1,11 @@
 //! Builds the rows of one CD table, or of IBMSNAP_UOW.
 
-use capply_sql::{Error, Result};
 use capply_sql::control::Schema;
 use capply_sql::control::registration::Registration;
 use capply_sql::control::shape::OWN_COLUMNS;
 use capply_sql::data::{Batch, Cell, Encoding, Field, Operation, Position, Table, Value};
 use capply_sql::engine::{Destination, Dialect, Session};
+use capply_sql::{Error, Result};
 use jiff::Timestamp;
 
 pub struct Rows {
@@ -29,7 +29,9 @@ impl Rows {
 
     /// The columns after the id, the position and the time keep their defaults.
     pub fn for_units_of_work(db: &mut dyn Session, schema: &Schema, encoding: Encoding) -> Result<Self> {
-        let table = db.describe_one(&schema.table("IBMSNAP_UOW"))?.ok_or_else(|| Error::unexpected("absence of IBMSNAP_UOW"))?;
+        let table = db
+            .describe_one(&schema.table("IBMSNAP_UOW"))?
+            .ok_or_else(|| Error::unexpected("absence of IBMSNAP_UOW"))?;
         Ok(Self::new(table, 3, encoding, db.dialect()))
     }
 

@@ -5,7 +5,7 @@ use crate::data::{Position, Value};
 use crate::engine::{Session, Sql};
 use crate::{Result, sql};
 
-/// The subtype of the USER signals by which capply marks a moment in the source's history.
+/// The subtype of the signals by which capply marks a moment in the source's history.
 const MARKER: &str = "CAPPLY_MARKER";
 
 #[derive(Clone, Debug)]
@@ -34,7 +34,7 @@ impl Signal {
             ("CMD", "CAPSTART") => Request::CapStart,
             ("CMD", "CAPSTOP") => Request::CapStop,
             ("CMD", "STOP") => Request::Stop,
-            ("USER", MARKER) => Request::Marker,
+            ("CMD", MARKER) => Request::Marker,
             _ => Request::Other,
         }
     }
@@ -54,7 +54,7 @@ pub fn send(schema: &Schema, kind: &str, subtype: &str, input: &str) -> Sql {
 }
 
 pub fn marker(schema: &Schema, name: &str) -> Sql {
-    send(schema, "USER", MARKER, name)
+    send(schema, "CMD", MARKER, name)
 }
 
 /// A moment in the source's history: everything that committed before it has an earlier position.

@@ -12,6 +12,8 @@ pub enum Level {
     Info,
     Warning,
     Error,
+    /// An error that ends the program, which prints it then.
+    Fatal,
 }
 
 impl Level {
@@ -21,8 +23,9 @@ impl Level {
             Self::Info => tracing::info!("{message}"),
             Self::Warning => tracing::warn!("{message}"),
             Self::Error => tracing::error!("{message}"),
+            Self::Fatal => {}
         }
-        ["INFO", "WARNING", "ERROR"][self as usize]
+        ["INFO", "WARNING", "ERROR", "ERROR"][self as usize]
     }
 }
 

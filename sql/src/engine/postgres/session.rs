@@ -139,15 +139,16 @@ impl Session for Postgres {
     fn act_as_replica(&mut self, silence: bool) -> Result<Option<String>> {
         // The target's triggers, and the operators of its extensions, expect its own path.
         self.db().execute_all(["RESET search_path", "SET maintenance_work_mem = '256MB'"])?;
-        match self.db().execute_all(silence.then_some("SET session_replication_role = replica")) {
-            Err(error) if error.sqlstate() == Some("42501") => {
-                let user: String = self.db().value("SELECT quote_ident(current_user)")?.unwrap_or_default();
-                Ok(Some(format!(
-                    "run GRANT SET ON PARAMETER session_replication_role TO {user} (PostgreSQL 15 and later)"
-                )))
-            }
-            outcome => outcome.map(|()| None),
+        if !silence {
+            return Ok(None);
         }
+        self.db().execute(
+            "DO $$ BEGIN SET session_replication_role = replica; EXCEPTION WHEN insufficient_privilege THEN END $$",
+        )?;
+        let refused = "SELECT quote_ident(current_user) WHERE current_setting('session_replication_role') <> 'replica'";
+        let user: Option<String> = self.db().value(refused)?;
+        Ok(user
+            .map(|user| format!("run GRANT SET ON PARAMETER session_replication_role TO {user} (from PostgreSQL 15)")))
     }
 
     fn indexes_to_set_aside(&mut self, table: &TableName) -> Result<Vec<SetAside>> {
