@@ -177,6 +177,10 @@ impl<'a> Writer<'a> {
         self.gathering_since.map(|since| if self.must_commit() { Duration::ZERO } else { left(since) })
     }
 
+    pub fn has_passed(&self, offset: u64) -> bool {
+        offset < self.next.resume
+    }
+
     /// Whether the log has been read beyond the stored position.
     pub fn has_moved(&self) -> bool {
         self.next.resume > self.stored.resume

@@ -25,6 +25,8 @@ pub struct Decoder {
     tuples: Tuples,
     /// The transaction being read.
     transaction: Option<u32>,
+    /// The writer has had it before: a query starts at the slot's position, however far the writer is.
+    is_repeat: bool,
 }
 
 impl Decoder {
@@ -40,6 +42,7 @@ impl Decoder {
             relations: HashMap::default(),
             tuples: Tuples::default(),
             transaction: None,
+            is_repeat: false,
         })
     }
 
@@ -52,8 +55,13 @@ impl Decoder {
         match message::decode(message, &mut self.tuples).ok_or_else(malformed)? {
             Message::Begin { commit, time, transaction } => {
                 self.transaction = Some(transaction);
-                writer.begin(commit, transaction.into(), time)?;
+                self.is_repeat = writer.has_passed(commit);
+                if !self.is_repeat {
+                    writer.begin(commit, transaction.into(), time)?;
+                }
             }
+            Message::Commit { .. } if self.is_repeat => self.transaction = None,
+            Message::Change { .. } | Message::Truncate { .. } if self.is_repeat => {}
             Message::Commit { end } => {
                 if writer.has_signals() {
                     self.await_visibility()?;

@@ -8,6 +8,7 @@ mod message;
 mod publish;
 mod reader;
 mod relation;
+mod route;
 mod watch;
 
 use super::{Attachment, Log, Method, Verdict};

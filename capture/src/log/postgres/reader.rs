@@ -1,19 +1,20 @@
-//! Follows the slot's stream and hands its transactions to the writer.
+//! Follows the slot and hands its transactions to the writer.
 //!
 //! The slot is only ever told of a position that is stored in IBMSNAP_RESTART. So a slot that is ahead of that row
 //! is not ours, and Capture reports a gap.
 
 use super::decoder::Decoder;
+use super::route::{Route, Router};
 use super::watch::LogState;
-use super::{Slot, explain, once_slot_is_free};
+use super::{Slot, explain};
 use crate::log::Log;
 use crate::restart::Durable;
 use crate::writer::Writer;
 use capply_sql::control::registration::{Registration, State};
 use capply_sql::data::Encoding;
-use capply_sql::engine::postgres::{Received, ReplicationStream};
+use capply_sql::engine::postgres::Received;
 use capply_sql::engine::{Pruned, Session};
-use capply_sql::{Error, Result, Stop, sql};
+use capply_sql::{Error, Result, Stop};
 use std::time::{Duration, Instant};
 
 const REPORT_INTERVAL: Duration = Duration::from_millis(500);
@@ -22,7 +23,13 @@ const UNREPORTED_BYTES: u64 = 256 << 20;
 const UNREPORTED_TIME: Duration = Duration::from_secs(600);
 
 pub struct Reader {
-    stream: ReplicationStream,
+    router: Router,
+    /// `None` between two stretches of the log.
+    route: Option<Route>,
+    /// The rest of the stretch, which the server is already decoding.
+    next_route: Option<Route>,
+    /// False once a query has found nothing or has been refused, as when its result outgrows `temp_file_limit`.
+    may_query: bool,
     decoder: Decoder,
     /// Any standby counts as synchronous here, and commits would wait for us if we said what we had stored.
     must_not_report: bool,
@@ -50,31 +57,75 @@ impl Reader {
             is_binary &=
                 source.state != State::Stopped && LogState::of(source)?.seen.is_some_and(|seen| seen.is_binary);
         }
-        let (name, start) = (slot.name(&mut *db)?, format!("{:X}/{:X}", from >> 32, from as u32));
-        let must_not_report = any_standby_is_synchronous(&mut *db)?;
-        if must_not_report {
-            once_slot_is_free(|| db.execute(sql!("SELECT pg_replication_slot_advance(?, ?)", &name, &start)))?;
-        }
-        let command = format!(
-            "START_REPLICATION SLOT {name} LOGICAL {start} (proto_version '1', publication_names '{}', binary '{is_binary}')",
-            slot.publication
-        );
-        let stream = once_slot_is_free(|| ReplicationStream::open(&slot.address, label, &command, stop))?;
-        let decoder = Decoder::new(db, &slot.schema, if is_binary { Encoding::Binary } else { Encoding::Text }, stop)?;
-        let now = Instant::now();
-        Ok(Self { stream, decoder, must_not_report, opened: (from, now), reported: now, released: from })
+        let (router, now) = (Router::new(slot, &mut *db, label, is_binary, stop)?, Instant::now());
+        Ok(Self {
+            route: Some(router.open(&mut *db, from, true)?),
+            router,
+            next_route: None,
+            may_query: true,
+            must_not_report: any_standby_is_synchronous(&mut *db)?,
+            decoder: Decoder::new(db, &slot.schema, if is_binary { Encoding::Binary } else { Encoding::Text }, stop)?,
+            opened: (from, now),
+            reported: now,
+            released: from,
+        })
     }
 
     fn report(&mut self) -> Result<()> {
         self.reported = Instant::now();
+        let Some(route) = self.route.as_mut().filter(|route| route.end.is_none()) else { return Ok(()) };
         let (from, since) = self.opened;
         let holds_too_much = self.released - from > UNREPORTED_BYTES || since.elapsed() > UNREPORTED_TIME;
-        if any_standby_is_synchronous(&mut *self.decoder.catalog)? != self.must_not_report
-            || (self.must_not_report && holds_too_much)
-        {
+        let must_not_report = any_standby_is_synchronous(&mut *self.decoder.catalog)?;
+        if must_not_report != self.must_not_report || (must_not_report && holds_too_much) {
             return Err(Error::stale("the slot must be opened again"));
         }
-        self.stream.report(self.released, if self.must_not_report { 0 } else { self.released })
+        route.stream.report(self.released, if must_not_report { 0 } else { self.released })
+    }
+
+    /// Returns early at the end of a stretch, so that all of it is stored before the slot moves on.
+    fn follow(&mut self, writer: &mut Writer<'_>, wait: Duration) -> Result<()> {
+        if self.route.is_none() {
+            self.route = Some(self.router.open(&mut *self.decoder.catalog, self.released, self.may_query)?);
+        }
+        let (deadline, mut has_waited) = (Instant::now() + wait, false);
+        while let Some(route) = &mut self.route {
+            let is_between = self.decoder.is_between_transactions();
+            if is_between && writer.must_commit() {
+                break;
+            }
+            match route.stream.take() {
+                Ok(Some(Received::Data(message))) => {
+                    // A query has let go of the slot by the time that it answers.
+                    if let Some(end) = route.stretch_end.take() {
+                        self.next_route = Some(self.router.query(end)?);
+                    }
+                    self.decoder.take(message, writer)?;
+                }
+                Ok(Some(Received::Passed(offset))) if is_between => writer.passed(offset),
+                Ok(Some(Received::Passed(_))) => {}
+                Ok(Some(Received::End)) => {
+                    writer.passed(route.end.unwrap_or(0));
+                    self.may_query = route.stretch_end.is_none();
+                    self.route = self.next_route.take();
+                }
+                Ok(None) => {
+                    let left = deadline.saturating_duration_since(Instant::now());
+                    match writer.patience() {
+                        Some(patience) if !patience.is_zero() => route.stream.gather(patience)?,
+                        _ if !is_between => route.stream.wait(Stop::PATIENCE)?,
+                        None if !(has_waited && left.is_zero()) => route.stream.wait(left)?,
+                        _ => break,
+                    }
+                    has_waited = true;
+                }
+                Err(error) if route.end.is_some() && is_between && error.sqlstate().is_some() => {
+                    (self.route, self.next_route, self.may_query) = (None, None, false);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 }
 
@@ -84,29 +135,7 @@ impl Log for Reader {
     }
 
     fn read(&mut self, writer: &mut Writer<'_>, wait: Duration) -> Result<()> {
-        let deadline = Instant::now() + wait;
-        let mut has_waited = false;
-        loop {
-            let is_between = self.decoder.is_between_transactions();
-            if is_between && writer.must_commit() {
-                return Ok(());
-            }
-            match self.stream.take().map_err(explain)? {
-                Some(Received::Data(message)) => self.decoder.take(message, writer)?,
-                Some(Received::Passed(offset)) if is_between => writer.passed(offset),
-                Some(Received::Passed(_)) => {}
-                None => {
-                    let left = deadline.saturating_duration_since(Instant::now());
-                    match writer.patience() {
-                        Some(patience) if !patience.is_zero() => self.stream.gather(patience)?,
-                        _ if !is_between => self.stream.wait(Stop::PATIENCE)?,
-                        None if !(has_waited && left.is_zero()) => self.stream.wait(left)?,
-                        _ => return Ok(()),
-                    }
-                    has_waited = true;
-                }
-            }
-        }
+        self.follow(writer, wait).map_err(explain)
     }
 
     fn release(&mut self, position: Durable) -> Result<()> {

@@ -1,4 +1,4 @@
-//! A connection in replication mode. It carries the output plug-in's messages without reading them.
+//! Carries an output plug-in's messages, without reading them, from a replication connection or from a query.
 
 use super::address::Address;
 use super::errors::server_error;
@@ -10,33 +10,53 @@ use bytes::BufMut;
 use postgres_protocol::message::frontend;
 use std::time::Duration;
 
-const DRAIN_INTERVAL: Duration = Duration::from_millis(2);
+/// The server makes a system call for each message of a live stream, which costs a third as much while our window
+/// is full. So on one host the window is small, and is left full for this long at a time.
+const DRAIN_INTERVAL: Duration = Duration::from_millis(10);
+const LOCAL_WINDOW: usize = 64 << 10;
 
 pub enum Received<'a> {
     Data(&'a [u8]),
     /// Everything before this log offset has been sent.
     Passed(u64),
+    /// A query has no more rows.
+    End,
 }
 
 pub struct ReplicationStream {
     wire: Wire,
+    is_live: bool,
 }
 
 impl ReplicationStream {
     /// `command` is a START_REPLICATION.
-    pub fn open(address: &Address, label: &str, command: &str, stop: &Stop) -> Result<Self> {
+    pub fn live(address: &Address, label: &str, command: &str, stop: &Stop) -> Result<Self> {
         // The reader may be busy for long. TCP keepalives tell the server when it is really gone.
-        let settings = [("replication", "database"), ("wal_sender_timeout", "0"), ("search_path", "pg_catalog")];
+        // With no timeout at all, the server would look for a reply after every message.
+        let settings = [("replication", "database"), ("wal_sender_timeout", "7d"), ("search_path", "pg_catalog")];
         let mut wire = log_in(address, label, &settings, stop)?;
+        wire.limit_local_window(LOCAL_WINDOW)?;
         frontend::query(command, &mut wire.output).map_err(lost)?;
         wire.flush()?;
         loop {
             match wire.message()? {
-                (b'W', _) => return Ok(Self { wire }),
+                (b'W', _) => return Ok(Self { wire, is_live: true }),
                 (b'E', body) => return Err(server_error(body)),
                 _ => {}
             }
         }
+    }
+
+    /// Starts a query whose one column holds the messages, and returns without waiting for them.
+    pub fn query(address: &Address, label: &str, query: &str, stop: &Stop) -> Result<Self> {
+        let mut wire = log_in(address, label, &[("search_path", "pg_catalog")], stop)?;
+        frontend::parse("", query, [], &mut wire.output).map_err(lost)?;
+        // No names and no parameters, and a binary result.
+        message(&mut wire.output, b'B', |output| output.put_slice(&[0, 0, 0, 0, 0, 0, 0, 1, 0, 1]));
+        frontend::execute("", 0, &mut wire.output).map_err(lost)?;
+        frontend::sync(&mut wire.output);
+        wire.flush()?;
+        Ok(Self { wire, is_live: false })
     }
 
     /// Receives more, as soon as there is any.
@@ -44,13 +64,12 @@ impl ReplicationStream {
         self.wire.await_message(timeout).map(drop)
     }
 
-    /// Receives more, in no hurry: a reader that wakes for each message makes the server pay for waking it.
+    /// Receives more, in no hurry.
     pub fn gather(&mut self, timeout: Duration) -> Result<()> {
-        if !self.wire.await_message(Duration::ZERO)? {
+        if self.is_live && !self.wire.await_message(Duration::ZERO)? {
             std::thread::sleep(timeout.min(DRAIN_INTERVAL));
-            self.wait(Duration::ZERO)?;
         }
-        Ok(())
+        self.wait(if self.is_live { Duration::ZERO } else { timeout })
     }
 
     /// The next of the messages that have been received.
@@ -60,23 +79,27 @@ impl ReplicationStream {
             return Ok(None);
         }
         match self.wire.message()? {
+            (b'D', row) => row.get(6..).map(Received::Data),
             (b'd', [b'w', body @ ..]) => body.get(24..).map(Received::Data),
             (b'd', [b'k', body @ ..]) => body.first_chunk().map(|end| Received::Passed(u64::from_be_bytes(*end))),
             (b'E', body) => return Err(server_error(body)),
-            (b'c' | b'C', _) => return Err(lost("the server ended the stream")),
+            (b'c' | b'C', _) if self.is_live => return Err(lost("the server ended the stream")),
+            (b'Z', _) => Some(Received::End),
             _ => return Ok(None),
         }
         .map(Some)
         .ok_or_else(|| Error::unexpected("replication message"))
     }
 
-    /// Lets the server discard its log before `flushed`, unless that is 0, and asks how far it has read.
+    /// On a live stream, lets the server discard its log before `flushed`, unless that is 0, and asks how far it is.
     pub fn report(&mut self, received: u64, flushed: u64) -> Result<()> {
-        message(&mut self.wire.output, b'd', |output| {
-            output.put_u8(b'r');
-            [received, flushed, flushed, 0].into_iter().for_each(|number| output.put_u64(number));
-            output.put_u8(1);
-        });
+        if self.is_live {
+            message(&mut self.wire.output, b'd', |output| {
+                output.put_u8(b'r');
+                [received, flushed, flushed, 0].into_iter().for_each(|number| output.put_u64(number));
+                output.put_u8(1);
+            });
+        }
         self.wire.flush()
     }
 }

@@ -49,6 +49,14 @@ impl Wire {
         Ok(Self { socket, tls, input: vec![0; BUFFER], unread: 0..0, output: BytesMut::new(), stop: stop.clone() })
     }
 
+    /// Shrinks the receive window, unless the server is on another host, where a small one would slow the link.
+    pub(super) fn limit_local_window(&self, bytes: usize) -> Result<()> {
+        let host = |end: io::Result<SockAddr>| Some(end.ok()?.as_socket()?.ip());
+        let is_local = host(self.socket.peer_addr())
+            .is_some_and(|peer| peer.is_loopback() || Some(peer) == host(self.socket.local_addr()));
+        if is_local { self.socket.set_recv_buffer_size(bytes).map_err(lost) } else { Ok(()) }
+    }
+
     /// Sends the output once enough has gathered to be worth a system call.
     #[inline]
     pub(super) fn flush_if_full(&mut self) -> Result<()> {

@@ -1,0 +1,80 @@
+//! Chooses how the next stretch of the log is fetched.
+//!
+//! The server pays a third as much to decode a backlog into a query's result as to stream it. But a query answers
+//! only when it is done, holds its result on the server, and reads from the slot's restart point each time. So
+//! queries take the backlog that Capture starts with, in bounded stretches, and the live stream takes the rest.
+
+use super::{Slot, once_slot_is_free};
+use capply_sql::engine::Session;
+use capply_sql::engine::postgres::ReplicationStream;
+use capply_sql::{Error, Result, Stop, sql};
+
+const LEAST_BACKLOG: u64 = 16 << 20;
+const LONGEST_STRETCH: u64 = 512 << 20;
+/// A stretch opens with a query for this part of it, so that there is work to do while the whole is decoded.
+const HEAD_SHARE: u64 = 4;
+
+pub struct Router {
+    slot: Slot,
+    name: String,
+    label: String,
+    is_binary: bool,
+    stop: Stop,
+}
+
+/// A stream that ends at `end`, if it is a query's.
+pub struct Route {
+    pub stream: ReplicationStream,
+    pub end: Option<u64>,
+    /// The end of the stretch that this is the head of.
+    pub stretch_end: Option<u64>,
+}
+
+fn lsn(offset: u64) -> String {
+    format!("{:X}/{:X}", offset >> 32, offset as u32)
+}
+
+impl Router {
+    pub fn new(slot: &Slot, db: &mut dyn Session, label: &str, is_binary: bool, stop: &Stop) -> Result<Self> {
+        Ok(Self { slot: slot.clone(), name: slot.name(db)?, label: label.to_owned(), is_binary, stop: stop.clone() })
+    }
+
+    /// `from` must be stored: the slot is moved there.
+    pub fn open(&self, db: &mut dyn Session, from: u64, may_query: bool) -> Result<Route> {
+        let advance = "SELECT pg_replication_slot_advance(slot_name, ?::pg_lsn) FROM pg_replication_slots
+                       WHERE slot_name = ? AND (active OR confirmed_flush_lsn < ?::pg_lsn)";
+        once_slot_is_free(|| db.execute(sql!(advance, lsn(from), &self.name, lsn(from))))?;
+        let bounds = "SELECT (restart_lsn - '0/0')::bigint, (pg_current_wal_flush_lsn() - '0/0')::bigint
+                      FROM pg_replication_slots WHERE slot_name = ? AND restart_lsn IS NOT NULL";
+        let bounds = db.query_first(sql!(bounds, &self.name), |row| Ok((row.get::<u64>()?, row.get::<u64>()?)))?;
+        let (restart, flushed) = bounds.ok_or_else(|| Error::stale("the slot is gone"))?;
+        let stretch = flushed.saturating_sub(from).min(LONGEST_STRETCH);
+        if may_query && stretch >= LEAST_BACKLOG && from.saturating_sub(restart) <= stretch {
+            return Ok(Route { stretch_end: Some(from + stretch), ..self.query(from + stretch / HEAD_SHARE)? });
+        }
+        let command = format!(
+            "START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names '{}', binary '{}')",
+            self.name,
+            lsn(from),
+            self.slot.publication,
+            self.is_binary
+        );
+        let stream =
+            once_slot_is_free(|| ReplicationStream::live(&self.slot.address, &self.label, &command, &self.stop))?;
+        Ok(Route { stream, end: None, stretch_end: None })
+    }
+
+    /// Yields every transaction from the slot's position up to `end`, and leaves the slot where it is.
+    pub fn query(&self, end: u64) -> Result<Route> {
+        let query = format!(
+            "SELECT data FROM pg_logical_slot_peek_binary_changes('{}', '{}', NULL,
+               'proto_version', '1', 'publication_names', '{}', 'binary', '{}')",
+            self.name,
+            lsn(end),
+            self.slot.publication,
+            self.is_binary
+        );
+        let stream = ReplicationStream::query(&self.slot.address, &self.label, &query, &self.stop)?;
+        Ok(Route { stream, end: Some(end), stretch_end: None })
+    }
+}
