@@ -19,6 +19,8 @@ use foldhash::HashMap;
 use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
+/// Pieces double in size while there is a backlog: the target idles until the first is read.
+const FIRST_PIECE_BYTES: u64 = 1 << 20;
 const PIECE_BYTES: u64 = 12 << 20;
 const CHUNKS_A_READ: usize = 2000;
 /// How often to look without being woken, and to move a set past chunks that hold nothing of its own.
@@ -39,6 +41,7 @@ pub struct Changes<'a> {
     /// The last end of a transaction that was read.
     reached: Checkpoint,
     next_verification: Instant,
+    piece_bytes: u64,
 }
 
 impl<'a> Changes<'a> {
@@ -69,6 +72,7 @@ impl<'a> Changes<'a> {
             cursor: Chunk::default(),
             reached: from,
             next_verification: Instant::now(),
+            piece_bytes: FIRST_PIECE_BYTES,
         };
         let released = feed.verify()?;
         let reload = format!("run `capply refresh {} '*' --set {}`", set.source_server, set.id);
@@ -179,7 +183,7 @@ impl<'a> Changes<'a> {
         let mut bytes = 0;
         let fitting = chunks.iter().take_while(|chunk| {
             let copies = chunk.counts.iter().filter_map(|(source, _)| self.readers.get(source)).map(Vec::len).max();
-            let has_room = bytes < PIECE_BYTES;
+            let has_room = bytes < self.piece_bytes;
             bytes += chunk.bytes * copies.unwrap_or(0) as u64;
             has_room
         });
@@ -187,6 +191,7 @@ impl<'a> Changes<'a> {
         let taken = chunks[..fitting].iter().rposition(|chunk| chunk.whole).map_or(fitting, |last| last + 1);
         let is_drained = is_all && taken == chunks.len();
         chunks.truncate(taken);
+        self.piece_bytes = (2 * chunks.iter().map(|chunk| chunk.bytes).sum::<u64>()).clamp(FIRST_PIECE_BYTES, PIECE_BYTES);
         Ok((chunks, is_drained))
     }
 
