@@ -18,7 +18,14 @@ fn main() -> ExitCode {
         report_panic(panic);
         std::process::abort();
     }));
-    let arguments = cli::Arguments::parse();
+    let arguments = match cli::Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(wrong) if wrong.use_stderr() => {
+            output::warn(&wrong.to_string());
+            return ExitCode::from(2);
+        }
+        Err(help) => help.exit(),
+    };
     output::start_log();
     match command::run(arguments) {
         Ok(command::Outcome::Done) => ExitCode::SUCCESS,

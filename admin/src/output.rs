@@ -27,7 +27,25 @@ pub fn say_table<Row: IntoIterator<Item = String>>(header: &[&str], rows: impl I
 }
 
 pub fn complain(error: &Error) {
-    writeln!(std::io::stderr(), "error: {error}").ok();
+    warn(&format!("error: {error}\n"));
+}
+
+/// Writes to standard error. A message may repeat a URL that was given in the wrong place.
+pub fn warn(message: &str) {
+    let hide_login = |word: &str| match word.split_once("://").zip(word.rsplit_once('@')) {
+        Some(((scheme, rest), (_, place)))
+            if rest.split('@').next().is_some_and(|login| login.contains(':') && !login.ends_with("PASSWORD")) =>
+        {
+            format!("{scheme}://...@{place}")
+        }
+        _ => word.to_owned(),
+    };
+    let hide_option = |word: String| match word.to_ascii_lowercase().find("password=") {
+        Some(at) => format!("{}...{}", &word[..at], &word[word.trim_end().len()..]),
+        None => word,
+    };
+    let hidden: String = message.split_inclusive(char::is_whitespace).map(hide_login).map(hide_option).collect();
+    std::io::stderr().write_all(hidden.as_bytes()).ok();
 }
 
 pub fn start_log() {

@@ -81,7 +81,7 @@ pub fn persevere(options: &Options<'_>, set: &Set, lease: &Lease, stop: &Stop) -
                 stop.sleep(Duration::from_millis(5))?;
                 continue;
             }
-            Err(error) => error,
+            Err(error) => registration::for_set(error, &set.id),
         };
         stop.check()?;
         failures = if started.elapsed() > 10 * FIRST_RETRY + worker.load_time { 1 } else { failures + 1 };
@@ -187,11 +187,12 @@ impl Worker<'_> {
                 waker.unpark();
                 outcome
             });
-            let watch_members =
-                |db: &mut dyn Session| match self::outline(&subscription::members(db, &schema, &set.id)?) == outline {
-                    true => Ok(()),
-                    false => Ok(attempt.stop.request()),
-                };
+            let watch_members = |db: &mut dyn Session| {
+                if self::outline(&subscription::members(db, &schema, &set.id)?) != outline {
+                    attempt.stop.request();
+                }
+                Ok(())
+            };
             let reported = reporter
                 .run(&mut control, || is_over.load(Ordering::SeqCst), watch_members)
                 .inspect_err(|_| attempt.stop.request());

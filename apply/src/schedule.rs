@@ -162,8 +162,7 @@ impl Scheduler<'_, '_> {
             problem::read(db, &self.schema, &set.id.job())?.map(|problem| problem.error).filter(Error::is_lasting);
         let members = subscription::members(db, &self.schema, &set.id)?;
         let is_loaded = members.iter().all(|member| member.state != MemberState::New);
-        let has_arrived =
-            members.is_empty() || set.reported(db, &self.schema)?.position >= Some(self.elsewhere[&set.id]);
+        let has_arrived = members.is_empty() || set.position(db, &self.schema)? >= Some(self.elsewhere[&set.id]);
         if error.is_some() || (is_loaded && has_arrived) {
             self.finish(set.id.clone(), error);
         }

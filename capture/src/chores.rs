@@ -21,7 +21,7 @@ pub struct Chores<'a> {
     started: Timestamp,
     parameters: Parameters,
     pruner: Pruner<'a>,
-    has_more_to_prune: bool,
+    has_more_to_tidy: bool,
     parameters_read: Instant,
     monitored: Instant,
     pruned: Instant,
@@ -36,7 +36,7 @@ impl<'a> Chores<'a> {
             started,
             parameters: Parameters::read(&mut *writer.db, schema)?,
             pruner: Pruner::new(schema),
-            has_more_to_prune: false,
+            has_more_to_tidy: false,
             parameters_read: now,
             monitored: now,
             pruned: now,
@@ -45,7 +45,7 @@ impl<'a> Chores<'a> {
     }
 
     pub fn are_pressing(&self) -> bool {
-        self.has_more_to_prune
+        self.has_more_to_tidy || self.pruner.is_busy()
     }
 
     /// Does what is due.
@@ -58,9 +58,10 @@ impl<'a> Chores<'a> {
         if may_write && self.monitored.elapsed() >= self.parameters.monitor_interval {
             self.monitor(writer)?;
         }
-        if self.has_more_to_prune || self.pruned.elapsed() >= self.parameters.prune_interval {
-            self.prune(log, writer)?;
+        if !self.are_pressing() && self.pruned.elapsed() >= self.parameters.prune_interval {
+            self.begin_pruning(writer)?;
         }
+        self.prune(log, writer)?;
         let now = Instant::now();
         if now >= self.next_watch {
             writer.sources.release_stopped(&mut *writer.db);
@@ -76,8 +77,8 @@ impl<'a> Chores<'a> {
         self.monitor(writer)?;
         writer.sources.release_stopped(&mut *writer.db);
         self.pruner.is_last_chance = true;
-        self.prune(log, writer)?;
-        while self.has_more_to_prune {
+        self.begin_pruning(writer)?;
+        while self.are_pressing() {
             self.prune(log, writer)?;
         }
         Ok(())
@@ -89,14 +90,18 @@ impl<'a> Chores<'a> {
         writer.db.execute(row).map(drop)
     }
 
-    fn prune(&mut self, log: &mut dyn Log, writer: &mut Writer<'_>) -> Result<()> {
+    fn begin_pruning(&mut self, writer: &mut Writer<'_>) -> Result<()> {
+        (self.pruned, self.has_more_to_tidy) = (Instant::now(), true);
         let captured = writer.stored().position;
-        self.has_more_to_prune = log.tidy()? == Pruned::Part;
         if self.parameters.prunes {
-            self.has_more_to_prune |= self.pruner.prune(&mut *writer.db, captured, &self.parameters)? == Pruned::Part;
-            self.pruner.prune_messages(&mut *writer.db, &self.parameters)?;
+            self.pruner.begin_pass(&mut *writer.db, captured, &self.parameters)
+        } else {
+            Ok(())
         }
-        self.pruned = Instant::now();
-        Ok(())
+    }
+
+    fn prune(&mut self, log: &mut dyn Log, writer: &mut Writer<'_>) -> Result<()> {
+        self.has_more_to_tidy = self.has_more_to_tidy && log.tidy()? == Pruned::Part;
+        self.pruner.work(&mut *writer.db)
     }
 }

@@ -13,4 +13,5 @@ mod sources;
 mod writer;
 
 pub use register::{Registered, Registrar, Request, capture_schemas};
+pub use restart::behind_since;
 pub use run::{Options, run};

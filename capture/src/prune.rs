@@ -15,10 +15,11 @@ use capply_sql::engine::{Pruned, Session, Sql};
 use capply_sql::{ErrorKind, Result, failpoint};
 use foldhash::HashMap;
 use jiff::Timestamp;
+use std::collections::hash_map::Entry;
 use std::time::{Duration, Instant};
 
 /// Capture does not read the log while it prunes.
-const TURN: Duration = Duration::from_millis(100);
+const TURN: Duration = Duration::from_millis(50);
 /// Up to this much may be moved in order to drop the rest at once.
 const FEW_BYTES: u64 = 16 << 20;
 /// How long the cheap way is waited for while a set catches up.
@@ -26,8 +27,24 @@ const DEFERRAL: Duration = Duration::from_secs(120);
 const CHUNKS_A_STEP: i64 = 50_000;
 const COMPLETED_SIGNALS: Duration = Duration::from_secs(3600);
 
+/// One table's share of a pass.
+struct Job {
+    table: TableName,
+    column: &'static str,
+    through: Position,
+    /// The commit position that `through` stands for.
+    bound: Position,
+    /// Committed with the first rows that go.
+    marks: Vec<Sql>,
+    /// A reader was in the way of the cheap way.
+    was_blocked: bool,
+}
+
 pub struct Pruner<'a> {
     schema: &'a Schema,
+    /// What is left of the pass, last job first, and then the chunks before this one.
+    jobs: Vec<Job>,
+    chunks_before: Option<Chunk>,
     /// How far each table is known to be pruned.
     done: HashMap<TableName, Position>,
     /// Since when each table has waited for the cheap way.
@@ -38,123 +55,133 @@ pub struct Pruner<'a> {
 
 impl<'a> Pruner<'a> {
     pub fn new(schema: &'a Schema) -> Self {
-        Self { schema, done: HashMap::default(), deferred: HashMap::default(), is_last_chance: false }
+        let (done, deferred) = Default::default();
+        Self { schema, jobs: Vec::new(), chunks_before: None, done, deferred, is_last_chance: false }
     }
 
-    /// Works for one turn.
-    pub fn prune(&mut self, db: &mut dyn Session, captured: Position, parameters: &Parameters) -> Result<Pruned> {
-        let (schema, deadline) = (self.schema, Instant::now() + TURN);
-        let cutoff = ago(db.now()?, parameters.retention);
-        let expired = chunk::whole_before(db, schema, cutoff)?.unwrap_or_default().position;
+    pub fn is_busy(&self) -> bool {
+        !self.jobs.is_empty() || self.chunks_before.is_some()
+    }
+
+    /// Plans a pass, in place of any that is unfinished.
+    pub fn begin_pass(&mut self, db: &mut dyn Session, captured: Position, parameters: &Parameters) -> Result<()> {
+        let (schema, now) = (self.schema, db.now()?);
+        prune_messages(db, schema, now, parameters)?;
+        let expired = chunk::whole_before(db, schema, ago(now, parameters.retention))?.unwrap_or_default().position;
         let mut applied: HashMap<TableName, Position> = HashMap::default();
         for reader in readers::list(db, schema, None)? {
             let least = applied.entry(reader.source).or_insert(reader.applied);
             *least = reader.applied.min(*least);
         }
         let mut bounds = HashMap::default();
-        let mut bound_at = |db: &mut dyn Session, applied: Position| -> Result<Option<Chunk>> {
-            let position = applied.max(expired).min(captured);
-            if !bounds.contains_key(&position) {
-                bounds.insert(position, chunk::whole_through(db, schema, position)?);
-            }
-            Ok(bounds[&position].clone())
+        let mut bound_at = |db: &mut dyn Session, applied: Position| match bounds
+            .entry(applied.max(expired).min(captured))
+        {
+            Entry::Occupied(known) => Ok(Option::<Chunk>::clone(known.get())),
+            Entry::Vacant(new) => chunk::whole_through(db, schema, *new.key()).map(|bound| new.insert(bound).clone()),
         };
-        let mut is_any_left = false;
+        let is_due = |table: &TableName, through: Position| self.done.get(table).is_none_or(|&done| done < through);
+        let job = |table, column, through, bound: &Chunk, marks| Job {
+            table,
+            column,
+            through,
+            bound: bound.position,
+            marks,
+            was_blocked: false,
+        };
+
+        let least = bound_at(db, applied.values().copied().min().unwrap_or(captured))?;
+        let units_of_work = schema.table("IBMSNAP_UOW");
+        let due = least.as_ref().filter(|bound| is_due(&units_of_work, bound.position));
+        let mut jobs =
+            Vec::from_iter(due.map(|bound| job(units_of_work.clone(), COMMITSEQ, bound.position, bound, Vec::new())));
         for source in registration::all(db, schema)? {
             let applied = applied.get(&source.table).copied();
             if applied.is_none() && source.state == State::Active {
                 let notice = trace::capture(schema, Level::Info, &format!("no set reads {} any more", source.table));
                 db.commit_all(source.deactivate(schema, None).into_iter().chain([notice]))?;
             }
-            let Some(bound) = bound_at(db, applied.unwrap_or(captured))? else { continue };
-            let done = self.done.get(&source.cd_table).copied().unwrap_or_default();
-            if done >= source.newest.unwrap_or(captured).min(bound.position) {
-                continue;
-            }
-            let marks = expiry_marks(schema, &source, applied.unwrap_or(captured), &bound);
-            match self.prune_table(db, &source.cd_table, (INTENTSEQ, bound.last_intent), &bound, marks, deadline)? {
-                Some(Pruned::Part) => return Ok(Pruned::Part),
-                outcome => is_any_left |= outcome.is_none(),
+            let applied = applied.unwrap_or(captured);
+            let Some(bound) = bound_at(db, applied)? else { continue };
+            if is_due(&source.cd_table, source.newest.unwrap_or(captured).min(bound.position)) {
+                let marks = expiry_marks(schema, &source, applied, &bound);
+                jobs.push(job(source.cd_table, INTENTSEQ, bound.last_intent, &bound, marks));
             }
         }
-        let Some(bound) = bound_at(db, applied.into_values().min().unwrap_or(captured))? else {
-            return Ok(Pruned::All);
-        };
-        let units_of_work = schema.table("IBMSNAP_UOW");
-        if self.done.get(&units_of_work).is_none_or(|&done| done < bound.position)
-            && self.prune_table(db, &units_of_work, (COMMITSEQ, bound.position), &bound, Vec::new(), deadline)?
-                == Some(Pruned::Part)
-        {
-            return Ok(Pruned::Part);
-        }
-        match chunk::oldest(db, schema)?.filter(|oldest| oldest.id < bound.id && !is_any_left) {
-            Some(oldest) => {
-                db.execute(bound.delete_earlier(schema, CHUNKS_A_STEP, &oldest))?;
-                Ok(if oldest.id + CHUNKS_A_STEP < bound.id { Pruned::Part } else { Pruned::All })
-            }
-            None => Ok(Pruned::All),
-        }
+        (self.jobs, self.chunks_before) = (jobs, least);
+        Ok(())
     }
 
-    /// `None` if the table is left for a better moment.
-    fn prune_table(
-        &mut self,
-        db: &mut dyn Session,
-        table: &TableName,
-        (column, through): (&str, Position),
-        bound: &Chunk,
-        mut marks: Vec<Sql>,
-        deadline: Instant,
-    ) -> Result<Option<Pruned>> {
-        let waited = self.deferred.entry(table.clone()).or_insert_with(Instant::now).elapsed();
-        let is_overdue = self.is_last_chance || waited > DEFERRAL;
-        let mut few_remain = chunk::little_follows(db, self.schema, bound.position, FEW_BYTES)?;
-        while few_remain || is_overdue {
-            if Instant::now() > deadline {
-                return Ok(Some(Pruned::Part));
-            }
-            let started = Instant::now();
-            let outcome = db.transaction(|db| {
-                db.execute_all(db.dialect().yield_to_others())?;
-                let pruned = db.prune(table, column, through, few_remain)?;
-                db.execute_all(marks.iter().cloned())?;
-                failpoint("prune.before_commit");
-                Ok(pruned)
-            });
-            match outcome {
-                // Somebody is reading the table.
-                Err(error) if error.kind() == ErrorKind::Outage && few_remain => few_remain = false,
-                outcome => {
-                    let pruned = outcome?;
-                    failpoint("prune.after_commit");
-                    marks.clear();
-                    if pruned == Pruned::All {
-                        self.done.insert(table.clone(), bound.position);
-                        self.deferred.remove(table);
-                        return Ok(Some(Pruned::All));
-                    }
-                    // An application that waits for the lock must find it free.
-                    std::thread::sleep(started.elapsed() / 4);
-                }
+    /// Takes at least one step of the pass, and more for as long as a turn lasts.
+    pub fn work(&mut self, db: &mut dyn Session) -> Result<()> {
+        let started = Instant::now();
+        while self.is_busy() && started.elapsed() < TURN {
+            match self.jobs.pop() {
+                Some(job) => self.step(db, job)?,
+                None => self.prune_chunks(db)?,
             }
         }
-        Ok(None)
-    }
-
-    pub fn prune_messages(&self, db: &mut dyn Session, parameters: &Parameters) -> Result<()> {
-        let (schema, now) = (self.schema, db.now()?);
-        let expired = [
-            ("IBMSNAP_SIGNAL WHERE SIGNAL_STATE = 'C' AND SIGNAL_TIME", COMPLETED_SIGNALS.min(parameters.retention)),
-            ("IBMSNAP_SIGNAL WHERE SIGNAL_STATE = 'R' AND SIGNAL_TIME", parameters.retention),
-            ("IBMSNAP_CAPTRACE WHERE TRACE_TIME", parameters.trace_limit),
-            ("IBMSNAP_CAPMON WHERE MONITOR_TIME", parameters.monitor_limit),
-        ];
-        for (rows, age) in expired {
-            // A program that is waiting for a signal's answer must have time to read it.
-            trace::delete_older(db, schema, rows, ago(now, age.max(Duration::from_secs(60))))?;
+        if db.dialect().capabilities().single_writer && self.is_busy() {
+            // An application that waits for the lock must find it free.
+            std::thread::sleep(started.elapsed() / 4);
         }
         Ok(())
     }
+
+    fn step(&mut self, db: &mut dyn Session, mut job: Job) -> Result<()> {
+        let waited = self.deferred.entry(job.table.clone()).or_insert_with(Instant::now).elapsed();
+        let few_remain = !job.was_blocked && chunk::little_follows(db, self.schema, job.bound, FEW_BYTES)?;
+        if !(few_remain || self.is_last_chance || waited > DEFERRAL) {
+            self.chunks_before = None;
+            return Ok(());
+        }
+        let outcome = db.transaction(|db| {
+            db.execute_all(db.dialect().yield_to_others())?;
+            let pruned = db.prune(&job.table, job.column, job.through, few_remain)?;
+            db.execute_all(job.marks.iter().cloned())?;
+            failpoint("prune.before_commit");
+            Ok(pruned)
+        });
+        match outcome.inspect(|_| failpoint("prune.after_commit")) {
+            Ok(Pruned::All) => {
+                self.deferred.remove(&job.table);
+                self.done.insert(job.table, job.bound);
+            }
+            Ok(Pruned::Part) => {
+                job.marks.clear();
+                self.jobs.push(job);
+            }
+            Err(error) if error.kind() == ErrorKind::Outage && few_remain => {
+                self.jobs.push(Job { was_blocked: true, ..job })
+            }
+            // It was unregistered after the pass began.
+            Err(error) if error.is_lasting() && db.describe_one(&job.table)?.is_none() => {}
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn prune_chunks(&mut self, db: &mut dyn Session) -> Result<()> {
+        let bounds = self.chunks_before.take().zip(chunk::oldest(db, self.schema)?);
+        if let Some((bound, oldest)) = bounds.filter(|(bound, oldest)| oldest.id < bound.id) {
+            db.execute(bound.delete_earlier(self.schema, CHUNKS_A_STEP, &oldest))?;
+            self.chunks_before = Some(bound).filter(|bound| oldest.id + CHUNKS_A_STEP < bound.id);
+        }
+        Ok(())
+    }
+}
+
+fn prune_messages(db: &mut dyn Session, schema: &Schema, now: Timestamp, parameters: &Parameters) -> Result<()> {
+    let expired = [
+        ("IBMSNAP_SIGNAL WHERE SIGNAL_STATE = 'C' AND SIGNAL_TIME", COMPLETED_SIGNALS.min(parameters.retention)),
+        ("IBMSNAP_SIGNAL WHERE SIGNAL_STATE = 'R' AND SIGNAL_TIME", parameters.retention),
+        ("IBMSNAP_CAPTRACE WHERE TRACE_TIME", parameters.trace_limit),
+        ("IBMSNAP_CAPMON WHERE MONITOR_TIME", parameters.monitor_limit),
+    ];
+    // A program that is waiting for a signal's answer must have time to read it.
+    expired
+        .into_iter()
+        .try_for_each(|(rows, age)| trace::delete_older(db, schema, rows, ago(now, age.max(Duration::from_secs(60)))))
 }
 
 fn ago(now: Timestamp, age: Duration) -> Timestamp {

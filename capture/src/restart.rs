@@ -2,7 +2,7 @@
 //!
 //! Every transaction of Capture's begins by comparing and setting this row, so of two Captures only one commits.
 
-use crate::log::Method;
+use crate::log::{Method, method_for};
 use capply_sql::control::Schema;
 use capply_sql::control::chunk::{self, Chunk};
 use capply_sql::control::registration::{self, Registration};
@@ -10,7 +10,7 @@ use capply_sql::control::shape::{COMMITSEQ, INTENTSEQ};
 use capply_sql::control::trace::{self, Level};
 use capply_sql::data::Position;
 use capply_sql::engine::{Session, Sql};
-use capply_sql::{Error, Result, sql};
+use capply_sql::{Error, Result, Server, sql};
 use jiff::{SignedDuration, Timestamp};
 
 /// A log offset whose changes are committed. Only a stored `Restart` gives one.
@@ -91,6 +91,11 @@ impl Restart {
         ])?;
         Ok(start)
     }
+}
+
+/// Since when Capture has been behind its source. `None` if it is not, or has never run.
+pub fn behind_since(server: &Server, db: &mut dyn Session, schema: &Schema) -> Result<Option<Timestamp>> {
+    Restart::read(db, schema)?.map_or(Ok(None), |stored| method_for(server, schema).oldest_unread(db, stored.resume))
 }
 
 /// The databases keep microseconds.

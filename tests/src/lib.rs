@@ -6,6 +6,7 @@ pub mod cli;
 pub mod database;
 pub mod poll;
 pub mod process;
+pub mod proxy;
 pub mod rig;
 pub mod server;
 pub mod session;

@@ -14,6 +14,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(FROM_PG, schemas_are_mapped);
     suite.add(ALL, filled_target_needs_replace);
     suite.add(ALL, no_load_keeps_the_rows);
+    suite.add(PG_TO_PG, no_load_is_refused_beside_an_open_writer);
     suite.add(ALL, member_joins_a_running_set);
     suite.add(ALL, refresh_reloads_one_member_and_never_shows_it_empty);
 }
@@ -109,6 +110,15 @@ fn no_load_keeps_the_rows(rig: &mut Rig) {
     rig.source.run("UPDATE t SET v = 'b'");
     rig.sync();
     assert_eq!(rig.target.lines("SELECT * FROM t ORDER BY id"), ["1|b", "7|mine"]);
+}
+
+/// What the writer did before the table was published is not in the log.
+fn no_load_is_refused_beside_an_open_writer(rig: &mut Rig) {
+    rig.replicate_t();
+    [&rig.source, &rig.target].into_iter().for_each(|database| database.run("CREATE TABLE late(id int PRIMARY KEY)"));
+    let _writer = rig.source.begin_with("INSERT INTO late VALUES (1)");
+    rig.cli.fails("member add S1 late --no-load", &["open transaction"]);
+    assert_eq!(rig.source.count("ibmsnap_register WHERE source_table = 'late'"), 0);
 }
 
 fn member_joins_a_running_set(rig: &mut Rig) {

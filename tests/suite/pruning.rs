@@ -2,9 +2,10 @@
 
 use capply_tests::database::Database;
 use capply_tests::poll::eventually;
+use capply_tests::proxy;
 use capply_tests::rig::{CAPTURE_ONCE, Rig};
 
-use crate::scenario::{FROM_PG, SAME_ENGINE, Suite};
+use crate::scenario::{FROM_PG, PG_TO_PG, SAME_ENGINE, Suite};
 
 pub fn add(suite: &mut Suite) {
     suite.add(SAME_ENGINE, slowest_set_holds_the_rows);
@@ -12,6 +13,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(SAME_ENGINE, running_capture_prunes);
     suite.add(SAME_ENGINE, old_trace_and_monitor_rows_go);
     suite.add(FROM_PG, writer_that_commits_during_pruning_is_kept);
+    suite.add(PG_TO_PG, pruning_ends_over_a_slow_link);
     suite.add(FROM_PG, open_snapshot_does_not_hold_up_replication);
 }
 
@@ -90,5 +92,12 @@ fn open_snapshot_does_not_hold_up_replication(rig: &mut Rig) {
     rig.change("INSERT INTO t VALUES (4, 40)");
     drop(reader);
     rig.capture();
+    assert_eq!(rig.cd_rows("t"), 0);
+}
+
+fn pruning_ends_over_a_slow_link(rig: &mut Rig) {
+    rig.replicate_t();
+    let distant = rig.source.url_through("postgres", proxy::delaying(rig.source.server().port));
+    rig.cli.with_server("SRC", &distant).run(CAPTURE_ONCE);
     assert_eq!(rig.cd_rows("t"), 0);
 }

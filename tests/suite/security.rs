@@ -23,6 +23,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(PG_TO_PG, passwords_in_urls_are_not_kept);
     suite.add(PG_TO_PG, server_add_keeps_the_password_private);
     suite.add(PG_TO_PG, wrong_password);
+    suite.add(PG_TO_PG, misplaced_url_is_not_repeated);
     suite.add(PG_TO_PG, role_cannot_replicate);
     suite.add(PG_TO_PG, role_does_not_own_the_table);
     suite.add(PG_TO_PG, row_security_hides_rows);
@@ -181,4 +182,16 @@ fn role_cannot_silence_triggers(rig: &mut Rig) {
     rig.cli = rig.cli.with_server("TGT", &hand_to_ordinary_role(&rig.target, ""));
     rig.cli.fails(&rig.replicate_command("--once"), &["session_replication_role"]);
     assert_eq!(updates_seen(rig, "--fire-triggers"), ["3", "1", "2"]);
+}
+
+fn misplaced_url_is_not_repeated(rig: &mut Rig) {
+    rig.replicate_t();
+    for url in
+        [rig.source.url_as(&format!("u:{PASSWORD_IN_URL}")), format!("{}?password={PASSWORD_IN_URL}", rig.source.url())]
+    {
+        for command in ["status", "wait", "register SRC"] {
+            let outcome = rig.cli.attempt(&format!("{command} {url}"));
+            assert!(!outcome.status.success() && !outcome.text().to_lowercase().contains(SECRET_PART), "{command}");
+        }
+    }
 }

@@ -35,7 +35,9 @@ const POSTGRES: [(&str, &str); 6] = [
 ];
 
 #[rustfmt::skip]
-const SQLITE: [(&str, &str); 2] = [
+const SQLITE: [(&str, &str); 3] = [
+    ("trigger_that_silences_ours", "CREATE TRIGGER mute AFTER INSERT ON orders BEGIN SELECT RAISE(IGNORE); END;
+        INSERT INTO orders VALUES (5, 5)"),
     ("unique_index_added", "CREATE UNIQUE INDEX orders_v ON orders(v); REPLACE INTO orders VALUES (5, 10)"),
     ("table_rebuilt", "CREATE TABLE fresh(id integer PRIMARY KEY, v integer);
         INSERT INTO fresh SELECT id, v + 1 FROM orders;
@@ -43,7 +45,11 @@ const SQLITE: [(&str, &str); 2] = [
 ];
 
 #[rustfmt::skip]
-const PARTITIONS: [(&str, &str); 4] = [
+const PARTITIONS: [(&str, &str); 6] = [
+    ("unlogged_for_a_while", "ALTER TABLE low SET UNLOGGED; INSERT INTO orders VALUES (5, 5); ALTER TABLE low SET LOGGED"),
+    ("attached_with_rows_from_a_savepoint", "BEGIN; CREATE TABLE filled(LIKE orders INCLUDING ALL);
+        SAVEPOINT s; INSERT INTO filled VALUES (21, 21); RELEASE s;
+        ALTER TABLE orders ATTACH PARTITION filled FOR VALUES FROM (20) TO (30); COMMIT"),
     ("detached", "ALTER TABLE orders DETACH PARTITION low"),
     ("dropped", "DROP TABLE low"),
     ("truncated", "TRUNCATE low"),
@@ -57,6 +63,11 @@ pub fn add(suite: &mut Suite) {
     suite.add_each(FROM_SQLITE, stops_the_set, SQLITE);
     suite.add_each(PG_TO_PG, partition_stops_the_set, PARTITIONS);
     suite.add(FROM_PG, new_partition_is_followed);
+    suite.add(PG_TO_PG, empty_table_attached_as_a_partition_is_followed);
+    suite.add(PG_TO_PG, short_lived_partition_stops_the_set);
+    suite.add(PG_TO_PG, unlogged_partition_stops_the_set);
+    suite.add(FROM_PG, renamed_enum_label_stops_the_set);
+    suite.add(PG_TO_PG, new_file_with_the_same_rows_stops_nothing);
     suite.add(FROM_PG, truncate_of_a_partitioned_table_is_replicated);
     suite.add(SAME_ENGINE, harmless_changes_stop_nothing);
     suite.add(SAME_ENGINE, other_sets_carry_on);
@@ -92,6 +103,47 @@ fn new_partition_is_followed(rig: &mut Rig) {
     rig.source.run("CREATE TABLE top PARTITION OF orders FOR VALUES FROM (20) TO (30)");
     rig.change("INSERT INTO orders VALUES (21, 21), (22, 22); UPDATE orders SET v = 0");
     rig.change("DELETE FROM orders WHERE id = 21");
+}
+
+fn empty_table_attached_as_a_partition_is_followed(rig: &mut Rig) {
+    rig.replicate(PARTITIONED);
+    rig.source.transaction(
+        "CREATE TABLE top(LIKE orders INCLUDING ALL); ALTER TABLE orders ATTACH PARTITION top FOR VALUES FROM (20) TO (30)",
+    );
+    rig.change("INSERT INTO orders VALUES (21, 21)");
+}
+
+fn short_lived_partition_stops_the_set(rig: &mut Rig) {
+    rig.replicate(PARTITIONED);
+    let programs = rig.start();
+    rig.wait();
+    rig.source
+        .run("CREATE TABLE top PARTITION OF orders FOR VALUES FROM (20) TO (30); INSERT INTO orders VALUES (21, 21)");
+    rig.target.await_row("orders WHERE id = 21");
+    rig.source.run("DROP TABLE top");
+    rig.cli.fails("wait", &["orders", "changed"]);
+    programs.stop();
+}
+
+fn unlogged_partition_stops_the_set(rig: &mut Rig) {
+    rig.replicate(PARTITIONED);
+    rig.source.run("ALTER TABLE low SET UNLOGGED; INSERT INTO orders VALUES (2, 2)");
+    rig.assert_stops(&["orders", "changed"]);
+}
+
+fn renamed_enum_label_stops_the_set(rig: &mut Rig) {
+    rig.replicate(
+        "CREATE TYPE state AS ENUM ('a'); CREATE TABLE orders(id int PRIMARY KEY, v state[]); INSERT INTO orders VALUES (1, '{a}')",
+    );
+    rig.source.run("ALTER TYPE state RENAME VALUE 'a' TO 'b'");
+    rig.assert_stops(&["orders", "changed", "label"]);
+}
+
+fn new_file_with_the_same_rows_stops_nothing(rig: &mut Rig) {
+    rig.replicate(&format!("{ORDERS}; ALTER TABLE orders ADD c int DEFAULT 5"));
+    rig.change("VACUUM FULL orders");
+    rig.source.run("TRUNCATE orders; ALTER TABLE orders ALTER v SET DEFAULT 1");
+    rig.change("INSERT INTO orders VALUES (2)");
 }
 
 fn truncate_of_a_partitioned_table_is_replicated(rig: &mut Rig) {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use capply_tests::poll::await_quiet;
+use capply_tests::process::Signal;
 use capply_tests::rig::Rig;
 
 use crate::folding::{self, Case};
@@ -32,6 +33,21 @@ const CASES: &[(&str, Case)] = &[
         INSERT INTO t VALUES ('a', 1), ('b', 1)",
         "UPDATE t SET k = 'A' WHERE k = 'a'
         REPLACE INTO t VALUES ('B', 2)")),
+    ("key_changes_case_right_after_its_insert", ("CREATE TABLE t(k text COLLATE NOCASE NOT NULL PRIMARY KEY, v integer)",
+        "INSERT INTO t VALUES ('a', 1); UPDATE t SET k = 'A'")),
+    ("replace_evicts_through_a_default", ("CREATE TABLE t(id integer PRIMARY KEY, u text NOT NULL DEFAULT 'a' UNIQUE);
+        INSERT INTO t(id) VALUES (1)",
+        "REPLACE INTO t VALUES (2, NULL)")),
+    ("replace_evicts_through_a_generated_column", ("CREATE TABLE t(id integer PRIMARY KEY, a text, b text,
+        g text AS (a || b) UNIQUE); INSERT INTO t VALUES (1, 'x', 'y'), (2, 'z', 'y')",
+        "UPDATE OR REPLACE t SET a = 'x' WHERE id = 2")),
+    ("replace_evicts_through_an_expression", ("CREATE TABLE t(id integer PRIMARY KEY, u text, live integer);
+        CREATE UNIQUE INDEX t_u ON t(lower(u)) WHERE live; INSERT INTO t VALUES (1, 'a', 1), (2, 'a', 0)",
+        "REPLACE INTO t VALUES (3, 'A', 1)")),
+    ("replace_evicts_a_row_that_a_trigger_touched", ("CREATE TABLE t(id integer PRIMARY KEY, u text UNIQUE, v integer);
+        CREATE TRIGGER touch BEFORE INSERT ON t BEGIN UPDATE t SET v = v + 1 WHERE u = new.u; END;
+        INSERT INTO t VALUES (1, 'a', 0)",
+        "REPLACE INTO t VALUES (2, 'a', 5)")),
     ("without_rowid", ("CREATE TABLE t(a text, b integer, v integer, PRIMARY KEY (a, b)) WITHOUT ROWID;
         INSERT INTO t VALUES ('a', 1, 1), ('a', 2, 2)",
         "UPDATE t SET b = 3 WHERE b = 1
@@ -51,6 +67,8 @@ const CASES: &[(&str, Case)] = &[
 pub fn add(suite: &mut Suite) {
     suite.add_each(FROM_SQLITE.in_both_modes(), converges, CASES.iter().copied());
     suite.add(FROM_SQLITE.in_both_modes(), application_trigger_rewrites_the_new_row);
+    suite.add(FROM_SQLITE.in_both_modes(), application_trigger_touches_an_upserted_row);
+    suite.add(SQLITE_TO_SQLITE, frozen_capture_is_not_healthy);
     suite.add(FROM_SQLITE, vacuum_renumbers_rowids);
     suite.add(SQLITE_TO_SQLITE, idle_programs_write_nothing);
 }
@@ -65,6 +83,26 @@ fn application_trigger_rewrites_the_new_row(rig: &mut Rig) {
     rig.source.run("CREATE TRIGGER stamp AFTER INSERT ON t BEGIN UPDATE t SET v = new.v + 1 WHERE id = new.id; END");
     rig.change("INSERT INTO t VALUES (3, 30)");
     assert_eq!(rig.target.line("SELECT v FROM t WHERE id = 3"), "31");
+}
+
+fn application_trigger_touches_an_upserted_row(rig: &mut Rig) {
+    rig.replicate(UNIQUE);
+    rig.source.run("CREATE TRIGGER touch AFTER UPDATE OF u ON t BEGIN UPDATE t SET v = v + 1 WHERE id = new.id; END");
+    rig.change("INSERT INTO t VALUES (1, 'z', 0) ON CONFLICT (id) DO UPDATE SET u = excluded.u");
+}
+
+/// Its lease says nothing, since an idle Capture does not renew it.
+fn frozen_capture_is_not_healthy(rig: &mut Rig) {
+    rig.replicate_t();
+    let mut programs = rig.start();
+    rig.wait();
+    let mut application = rig.source.begin_with("INSERT INTO t VALUES (3, 30)");
+    programs.capture.signal(Signal::STOP);
+    application.run("UPDATE capply_stage SET stamp = stamp - 1; COMMIT");
+    assert_eq!(rig.cli.status().0["captures"][0]["state"], "behind");
+    programs.capture.signal(Signal::CONT);
+    rig.await_recovery();
+    programs.stop();
 }
 
 fn vacuum_renumbers_rowids(rig: &mut Rig) {

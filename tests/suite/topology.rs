@@ -12,6 +12,9 @@ pub fn add(suite: &mut Suite) {
     suite.add(SAME_ENGINE, failed_set_holds_up_no_other);
     suite.add(SAME_ENGINE, source_and_target_in_one_database);
     suite.add(SAME_ENGINE, many_tables);
+    suite.add(SAME_ENGINE, two_capture_schemas_share_a_source);
+    suite.add(SAME_ENGINE, namesake_on_another_host_is_refused);
+    suite.add(ALL, target_is_the_source_of_another_set);
     suite.add(SAME_ENGINE, programs_keep_no_local_state);
     suite.add(FROM_PG, long_backlog_is_applied_in_steps);
 }
@@ -109,4 +112,37 @@ fn long_backlog_is_applied_in_steps(rig: &mut Rig) {
     assert!(applied < 400_000 && applied % 10_000 == 0, "the first commit left {applied} rows");
     rig.apply();
     rig.assert_converged();
+}
+
+fn two_capture_schemas_share_a_source(rig: &mut Rig) {
+    rig.replicate_t();
+    let other = rig.target.sibling(rig.target.engine());
+    let cli = rig.cli.with_server("OTHER", &other.url()).with_control("OTHER");
+    let replicate = "replicate SRC OTHER --capture-schema second --once";
+    cli.run(replicate);
+    rig.change("UPDATE t SET v = 0");
+    cli.run(replicate);
+    rig.assert_copied_to(&other);
+    assert_eq!(rig.source.count("ibmsnap_capschemas"), 2);
+}
+
+/// Two hosts may each have a `TGT` of their own, which the source cannot tell apart.
+fn namesake_on_another_host_is_refused(rig: &mut Rig) {
+    rig.replicate_t();
+    rig.source.run("UPDATE ibmsnap_pruncntl SET cntl_alias = 'other'");
+    let own = rig.target.sibling(rig.target.engine());
+    let cli = Rig::new_user(&rig.source, &own);
+    cli.fails("replicate SRC TGT --set S1 --once", &["another host", "--set"]);
+    cli.run("replicate SRC TGT --set S2 --once");
+    rig.change("UPDATE t SET v = 0");
+}
+
+fn target_is_the_source_of_another_set(rig: &mut Rig) {
+    rig.replicate_t();
+    let last = rig.source.sibling(rig.source.engine());
+    let cli = rig.cli.with_server("LAST", &last.url()).with_control("LAST");
+    cli.run("replicate TGT LAST --once");
+    rig.change("UPDATE t SET id = id + 10; DELETE FROM t WHERE id = 11; INSERT INTO t VALUES (1, 1)");
+    cli.run("replicate TGT LAST --once");
+    rig.assert_copied_to(&last);
 }

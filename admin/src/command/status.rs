@@ -33,17 +33,10 @@ fn say_status(status: &Status) {
     let lag = |seconds: Option<f64>| seconds.map_or("-".to_owned(), |seconds| format!("{seconds:.1} s"));
     let position = |position: &Option<String>| position.clone().unwrap_or_else(|| "-".to_owned());
     let captures = status.captures.iter().map(|capture| {
-        let state = if capture.error.is_some() {
-            "failed"
-        } else if capture.running {
-            "running"
-        } else {
-            "not running"
-        };
         [
             capture.source.clone(),
             capture.schema.clone(),
-            state.to_owned(),
+            capture.state.to_owned(),
             lag(capture.lag_seconds),
             position(&capture.position),
         ]

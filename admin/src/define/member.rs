@@ -8,7 +8,7 @@ use capply_apply::{
     refuse_same_table,
 };
 use capply_capture::{Registrar, Request};
-use capply_sql::control::registration::{self, Registration};
+use capply_sql::control::registration::{self, Registration, State};
 use capply_sql::control::subscription::{self, Existing, Member, MemberState};
 use capply_sql::control::{Part, Schema, is_ours, readers};
 use capply_sql::data::{Table, TableName};
@@ -201,6 +201,14 @@ impl OpenSet {
     /// Creates the missing targets and checks every member as Apply will, in one transaction.
     fn prepare_targets(&mut self, pairings: &[Pairing], existing: Existing) -> Result<(Vec<Member>, Vec<String>)> {
         let registrations = self.registrations()?;
+        let is_joining = |name: &&TableName| existing == Existing::Keep && registrations[name].state != State::Active;
+        for name in pairings.iter().map(|pairing| &pairing.source.name).filter(is_joining) {
+            if self.source.is_being_written(name)? {
+                let cause =
+                    format!("an open transaction has written to {name}, and would reach the target only in part");
+                return Err(Error::setup(cause, "stop the writers until the member is added, or leave out --no-load"));
+            }
+        }
         let (source, set, to) = (&mut *self.source, &self.set, self.target.dialect());
         let shape = |pairing: &Pairing| &registrations[&pairing.source.name].shape;
         let member = |pairing: &Pairing| Member {

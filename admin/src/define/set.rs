@@ -60,6 +60,14 @@ impl OpenSet {
             let cause = format!("the target is fed by a set {} of another control database", open.set.id);
             return Err(Error::setup(cause, "name that database with --control, or give this set another name"));
         }
+        let (source, schema) = (&mut *open.source, &open.capture_schema);
+        if schema.has(source, Part::Capture)? && readers::has_namesake(source, schema, &open.set)? {
+            let cause = format!(
+                "another host reads the source with a set {} for a target {}",
+                open.set.id, open.set.target_server
+            );
+            return Err(Error::setup(cause, "give this set another name; `replicate` takes --set"));
+        }
         Ok(open)
     }
 
@@ -164,9 +172,7 @@ pub fn drop(servers: &Servers, control: &mut Control, set: &Set, force: bool) ->
     let (source, target) = (reach(&set.source_server)?, reach(&set.target_server)?);
     alter(servers, control, &Set { activation: Activation::Off, ..set.clone() })?;
     let deadline = Instant::now() + Duration::from_secs(10);
-    while Instant::now() < deadline
-        && lease::holder(&mut *control.db, &control.schema, &set.id.job())?.is_some_and(|holder| holder.is_alive())
-    {
+    while Instant::now() < deadline && lease::is_held(&mut *control.db, &control.schema, &set.id.job())? {
         std::thread::sleep(Duration::from_millis(50));
     }
     if let Some(mut source) = source {

@@ -2,12 +2,15 @@
 
 use crate::context::Control;
 use crate::define::set::copies;
+use capply_capture::behind_since;
+use capply_sql::control::chunk::{self, Chunk};
+use capply_sql::control::progress::TableCopy;
 use capply_sql::control::registration::{self, Registration};
 use capply_sql::control::subscription::{self, Activation, MemberState, Mode, Set};
 use capply_sql::control::{Part, Schema, lease, problem};
-use capply_sql::data::Position;
+use capply_sql::data::{Position, TableName};
 use capply_sql::engine::Session;
-use capply_sql::{Error, Result, Servers};
+use capply_sql::{Result, Server, Servers};
 use jiff::Timestamp;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -23,15 +26,11 @@ pub struct Status {
 pub struct CaptureStatus {
     pub source: String,
     pub schema: String,
+    pub state: &'static str,
     pub running: bool,
     pub position: Option<String>,
-    /// `None` where an idle Capture writes nothing, so that its age says nothing.
     pub lag_seconds: Option<f64>,
     pub error: Option<String>,
-    #[serde(skip)]
-    progress: Option<(Position, Timestamp)>,
-    #[serde(skip)]
-    registrations: Vec<Registration>,
 }
 
 #[derive(Serialize)]
@@ -44,7 +43,7 @@ pub struct SetStatus {
     pub state: &'static str,
     pub running: bool,
     pub position: Option<String>,
-    /// How far it is behind Capture.
+    /// The age of the oldest captured change that it has not applied.
     pub lag_seconds: Option<f64>,
     pub error: Option<String>,
     pub members: Vec<MemberStatus>,
@@ -68,96 +67,130 @@ impl MemberStatus {
     }
 }
 
+/// A program that is further behind than this is not healthy.
+const LAG_LIMIT_SECONDS: f64 = 15.0;
+
+/// A source's Capture, with the connection that it was read through.
+struct Source {
+    status: CaptureStatus,
+    link: Option<(Box<dyn Session>, Schema)>,
+    registrations: Vec<Registration>,
+}
+
+type Copies = Result<BTreeMap<TableName, TableCopy>>;
+
 /// A server that cannot be reached is reported, like any other trouble.
 pub fn read(servers: &Servers, control: &mut Control, sets: &[Set]) -> Result<Status> {
-    let (mut captures, mut targets, mut statuses) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+    let (mut sources, mut targets, mut statuses) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
     for set in sets {
-        let capture = captures.entry((&set.source_server, &set.capture_schema)).or_insert_with(|| {
-            let mut capture = CaptureStatus {
-                source: set.source_server.clone(),
-                schema: set.capture_schema.clone(),
-                ..CaptureStatus::default()
-            };
-            let outcome = servers
-                .named(&set.source_server)
-                .and_then(|server| read_capture(&mut *server.connect()?, &mut capture));
-            CaptureStatus { error: outcome.err().map(|error| error.to_string()), ..capture }
-        });
+        let source =
+            sources.entry((&set.source_server, &set.capture_schema)).or_insert_with(|| Source::read(servers, set));
         let copies = targets.entry(&set.target_server).or_insert_with(|| {
             let copies = copies(&mut *servers.named(&set.target_server)?.connect()?)?;
-            Ok::<BTreeMap<_, _>, Error>(copies.into_iter().map(|copy| (copy.table.clone(), copy)).collect())
+            Ok(copies.into_iter().map(|copy| (copy.table.clone(), copy)).collect())
         });
-        let (db, schema, job) = (&mut *control.db, &control.schema, set.id.job());
-        let (members, reported) = (subscription::members(db, schema, &set.id)?, set.reported(db, schema)?);
-        let stopped = capture
-            .registrations
-            .iter()
-            .filter(|source| source.problem.is_some())
-            .find(|source| members.iter().any(|member| member.source == source.table));
-        let error = problem::read(db, schema, &job)?.map(|problem| problem.error);
-        let error = error.or_else(|| stopped?.problem.clone()).or_else(|| copies.as_ref().err().cloned());
-        let running = lease::holder(db, schema, &job)?.is_some_and(|holder| holder.is_alive());
-        let member_status = |member: &subscription::Member| {
-            let copy = copies.as_ref().ok().and_then(|copies| copies.get(&member.target));
-            MemberStatus {
-                source: member.source.to_string(),
-                target: member.target.to_string(),
-                state: ["new", "loaded", "synchronised", "disabled"][member.state as usize],
-                reworked: copy.map_or(0, |copy| copy.reworked),
-                out_of_sync: copy.is_some_and(|copy| copy.out_of_sync_since.is_some()),
-                reload: format!("capply refresh {} {} --set {}", set.source_server, member.source.shell_word(), set.id),
-            }
-        };
-        statuses.push(SetStatus {
-            name: set.id.name.clone(),
-            qualifier: set.id.qualifier.clone(),
-            source: set.source_server.clone(),
-            target: set.target_server.clone(),
-            mode: mode_name(set.mode),
-            state: match () {
-                () if set.activation == Activation::Off => "stopped",
-                () if error.is_some() => "failed",
-                () if !running => "not running",
-                () if members.iter().any(|member| matches!(member.state, MemberState::New | MemberState::Loaded)) => {
-                    "loading"
-                }
-                () => "replicating",
-            },
-            running,
-            position: reported.position.map(|position| position.to_string()),
-            lag_seconds: capture.progress.and_then(|(position, time)| {
-                if reported.position >= Some(position) {
-                    Some(0.0)
-                } else {
-                    reported.time.map(|applied| seconds(applied, time))
-                }
-            }),
-            error: error.map(|error| error.to_string()),
-            members: members.iter().map(member_status).collect(),
-        });
+        statuses.push(read_set(control, set, source, copies)?);
     }
-    let captures: Vec<_> = captures.into_values().collect();
-    let healthy = captures.iter().all(|capture| capture.running && capture.error.is_none())
+    let captures: Vec<_> = sources.into_values().map(|source| source.status).collect();
+    let healthy = captures.iter().all(|capture| capture.state == "running")
         && statuses.iter().all(|set| set.state == "replicating" && set.members.iter().all(MemberStatus::is_current));
     Ok(Status { healthy, captures, sets: statuses })
+}
+
+fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &Copies) -> Result<SetStatus> {
+    let (db, schema, job) = (&mut *control.db, &control.schema, set.id.job());
+    let (members, position) = (subscription::members(db, schema, &set.id)?, set.position(db, schema)?);
+    let is_read = |registration: &&Registration| members.iter().any(|member| member.source == registration.table);
+    let stopped = source.registrations.iter().filter(|registration| registration.problem.is_some()).find(is_read);
+    let error = problem::read(db, schema, &job)?.map(|problem| problem.error);
+    let error = error.or_else(|| stopped?.problem.clone()).or_else(|| copies.as_ref().err().cloned());
+    let running = lease::is_held(db, schema, &job)?;
+    let lag_seconds =
+        position.filter(|_| !members.is_empty()).map(|position| source.age_after(position)).transpose()?.flatten();
+    let member_status = |member: &subscription::Member| {
+        let copy = copies.as_ref().ok().and_then(|copies| copies.get(&member.target));
+        MemberStatus {
+            source: member.source.to_string(),
+            target: member.target.to_string(),
+            state: ["new", "loaded", "synchronised", "disabled"][member.state as usize],
+            reworked: copy.map_or(0, |copy| copy.reworked),
+            out_of_sync: copy.is_some_and(|copy| copy.out_of_sync_since.is_some()),
+            reload: format!("capply refresh {} {} --set {}", set.source_server, member.source.shell_word(), set.id),
+        }
+    };
+    Ok(SetStatus {
+        name: set.id.name.clone(),
+        qualifier: set.id.qualifier.clone(),
+        source: set.source_server.clone(),
+        target: set.target_server.clone(),
+        mode: mode_name(set.mode),
+        state: match () {
+            () if set.activation == Activation::Off => "stopped",
+            () if error.is_some() => "failed",
+            () if !running => "not running",
+            () if members.iter().any(|member| matches!(member.state, MemberState::New | MemberState::Loaded)) => {
+                "loading"
+            }
+            () if lag_seconds > Some(LAG_LIMIT_SECONDS + 60.0 * f64::from(set.sleep_minutes)) => "behind",
+            () => "replicating",
+        },
+        running,
+        position: position.map(|position| position.to_string()),
+        lag_seconds,
+        error: error.map(|error| error.to_string()),
+        members: members.iter().map(member_status).collect(),
+    })
 }
 
 pub fn mode_name(mode: Mode) -> &'static str {
     if mode == Mode::Merge { "merge" } else { "ordered" }
 }
 
-fn read_capture(db: &mut dyn Session, status: &mut CaptureStatus) -> Result<()> {
-    let schema = Schema::named(&status.schema, db.dialect())?;
-    if !schema.has(db, Part::Capture)? {
-        return Ok(());
+impl Source {
+    fn read(servers: &Servers, set: &Set) -> Self {
+        let status = CaptureStatus {
+            source: set.source_server.clone(),
+            schema: set.capture_schema.clone(),
+            ..CaptureStatus::default()
+        };
+        let mut source = Self { status, link: None, registrations: Vec::new() };
+        source.status.error = servers
+            .named(&set.source_server)
+            .and_then(|server| source.fill(&server))
+            .err()
+            .map(|error| error.to_string());
+        source.status.state = match &source.status {
+            CaptureStatus { error: Some(_), .. } => "failed",
+            CaptureStatus { running: false, .. } => "not running",
+            CaptureStatus { lag_seconds, .. } if *lag_seconds > Some(LAG_LIMIT_SECONDS) => "behind",
+            _ => "running",
+        };
+        source
     }
-    status.running = lease::holder(db, &schema, lease::CAPTURE)?.is_some_and(|holder| holder.is_alive());
-    status.registrations = registration::all(db, &schema)?;
-    status.progress = registration::progress(db, &schema)?;
-    status.position = status.progress.map(|(position, _)| position.to_string());
-    let now = Some(db.now()?).filter(|_| !db.dialect().capabilities().single_writer);
-    status.lag_seconds = status.progress.zip(now).map(|((_, time), now)| seconds(time, now));
-    problem::read(db, &schema, lease::CAPTURE)?.map_or(Ok(()), |problem| Err(problem.error))
+
+    fn fill(&mut self, server: &Server) -> Result<()> {
+        let (mut session, schema) = (server.connect()?, Schema::named(&self.status.schema, server.dialect())?);
+        let db = &mut *session;
+        if !schema.has(db, Part::Capture)? {
+            return Ok(());
+        }
+        self.registrations = registration::all(db, &schema)?;
+        self.status.running = lease::is_held(db, &schema, lease::CAPTURE)?;
+        self.status.position = registration::progress(db, &schema)?.map(|(position, _)| position.to_string());
+        let (since, now) = (behind_since(server, db, &schema)?, db.now()?);
+        self.status.lag_seconds = self.status.position.as_ref().map(|_| seconds(since.unwrap_or(now), now));
+        let problem = problem::read(db, &schema, lease::CAPTURE)?;
+        self.link = Some((session, schema));
+        problem.map_or(Ok(()), |problem| Err(problem.error))
+    }
+
+    /// How old the first change after `position` is. `None` if the source cannot be asked.
+    fn age_after(&mut self, position: Position) -> Result<Option<f64>> {
+        let Some((db, schema)) = &mut self.link else { return Ok(None) };
+        let after = Chunk { position: position.at(position.offset + 1), ..Chunk::default() };
+        let (next, now) = (chunk::starting_with(&mut **db, schema, &after, 1)?.pop(), db.now()?);
+        Ok(Some(seconds(next.map_or(now, |chunk| chunk.time), now)))
+    }
 }
 
 fn seconds(from: Timestamp, to: Timestamp) -> f64 {

@@ -8,6 +8,7 @@ use capply_sql::data::Position;
 use capply_sql::engine::Session;
 use capply_sql::{Error, Result, Servers};
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::time::{Duration, Instant};
 
 /// An error may be left from before its cause was mended, and one more attempt may have been under way.
@@ -24,11 +25,11 @@ pub fn wait(servers: &Servers, control: &mut Control, sets: &[Set], timeout: Dur
     let (started, mut goals, mut waiting) = (Instant::now(), BTreeMap::new(), Vec::new());
     for set in sets {
         let source = (&set.source_server, &set.capture_schema);
-        if !goals.contains_key(&source) {
+        if let Entry::Vacant(goal) = goals.entry(source) {
             let mut db = servers.named(&set.source_server)?.connect()?;
             let schema = Schema::named(&set.capture_schema, db.dialect())?;
             let marker = schema.has(&mut *db, Part::Capture)?.then(|| Marker::place(&mut *db, &schema)).transpose()?;
-            goals.insert(source, Goal { db, schema, marker, position: None });
+            goal.insert(Goal { db, schema, marker, position: None });
         }
         let failures =
             problem::read(&mut *control.db, &control.schema, &set.id.job())?.map_or(0, |problem| problem.attempts);
@@ -68,27 +69,24 @@ pub fn wait(servers: &Servers, control: &mut Control, sets: &[Set], timeout: Dur
 fn has_arrived(control: &mut Control, set: &Set, goal: Option<Position>) -> Result<bool> {
     let members = subscription::members(&mut *control.db, &control.schema, &set.id)?;
     let states = || members.iter().map(|member| member.state).filter(|state| *state != MemberState::Disabled);
-    let position = set.reported(&mut *control.db, &control.schema)?.position;
+    let position = set.position(&mut *control.db, &control.schema)?;
     Ok(states().next().is_none()
         || (states().all(|state| state == MemberState::Synchronised) && goal.is_some() && position >= goal))
 }
 
 fn explain(control: &mut Control, set: &Set, goal: &mut Goal) -> Result<Error> {
-    let is_running = |db: &mut dyn Session, schema, job: &str| {
-        lease::holder(db, schema, job).map(|holder| holder.is_some_and(|h| h.is_alive()))
-    };
     if goal.marker.is_some() && goal.position.is_none() {
         if let Some(problem) = problem::read(&mut *goal.db, &goal.schema, lease::CAPTURE)? {
             return Ok(problem.error.context("Capture"));
         }
-        if !is_running(&mut *goal.db, &goal.schema, lease::CAPTURE)? {
+        if !lease::is_held(&mut *goal.db, &goal.schema, lease::CAPTURE)? {
             return Ok(Error::setup(
                 "Capture is not running",
                 format!("run `capply capture {}{}`", set.source_server, goal.schema.option()),
             ));
         }
     }
-    Ok(match is_running(&mut *control.db, &control.schema, &set.id.job())? {
+    Ok(match lease::is_held(&mut *control.db, &control.schema, &set.id.job())? {
         true => Error::setup("it is still loading or catching up", "see `capply status`, or give a longer --timeout"),
         false => Error::setup("no Apply is running it", "run `capply apply`"),
     })

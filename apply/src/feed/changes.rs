@@ -191,7 +191,8 @@ impl<'a> Changes<'a> {
         let taken = chunks[..fitting].iter().rposition(|chunk| chunk.whole).map_or(fitting, |last| last + 1);
         let is_drained = is_all && taken == chunks.len();
         chunks.truncate(taken);
-        self.piece_bytes = (2 * chunks.iter().map(|chunk| chunk.bytes).sum::<u64>()).clamp(FIRST_PIECE_BYTES, PIECE_BYTES);
+        self.piece_bytes =
+            (2 * chunks.iter().map(|chunk| chunk.bytes).sum::<u64>()).clamp(FIRST_PIECE_BYTES, PIECE_BYTES);
         Ok((chunks, is_drained))
     }
 

@@ -10,6 +10,7 @@ use capply_sql::control::registration::Registration;
 use capply_sql::data::{Encoding, Table};
 use capply_sql::engine::{Address, Pruned, Session, Sql};
 use capply_sql::{Result, Server, Stop};
+use jiff::Timestamp;
 use std::time::Duration;
 
 pub fn method_for(server: &Server, schema: &Schema) -> Box<dyn Method> {
@@ -63,6 +64,8 @@ pub trait Method: Send + Sync {
     /// Looks for changes that leave no rows in the log. Each table still has its registered shape.
     fn examine(&self, db: &mut dyn Session, sources: &[(&Registration, Table)]) -> Result<Vec<Verdict>>;
 
+    /// When the oldest change after `resume` was made, as near as is known. `None` if there is none.
+    fn oldest_unread(&self, db: &mut dyn Session, resume: u64) -> Result<Option<Timestamp>>;
     /// The offset after which the source still has its log. `None` if it keeps none for us.
     fn origin(&self, db: &mut dyn Session) -> Result<Option<u64>>;
     /// `db` is the reader's own.

@@ -177,6 +177,11 @@ impl<'a> Writer<'a> {
         self.gathering_since.map(|since| if self.must_commit() { Duration::ZERO } else { left(since) })
     }
 
+    /// Whether the transaction being read has outgrown a chunk.
+    pub fn is_in_pieces(&self) -> bool {
+        self.transaction.is_in_pieces
+    }
+
     pub fn has_passed(&self, offset: u64) -> bool {
         offset < self.next.resume
     }

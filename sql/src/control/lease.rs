@@ -50,6 +50,10 @@ pub fn holder(db: &mut dyn Session, schema: &Schema, name: &str) -> Result<Optio
     })
 }
 
+pub fn is_held(db: &mut dyn Session, schema: &Schema, name: &str) -> Result<bool> {
+    Ok(holder(db, schema, name)?.is_some_and(|holder| holder.is_alive()))
+}
+
 #[derive(Clone)]
 pub struct Lease {
     schema: Schema,
@@ -133,6 +137,6 @@ impl Lease {
     }
 }
 
-fn host() -> String {
+pub(super) fn host() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

@@ -3,7 +3,7 @@
 use super::registration::{self, Registration};
 use super::subscription::Set;
 use super::{Schema, signal};
-use crate::data::{Position, TableName};
+use crate::data::{Position, TableName, short_hash};
 use crate::engine::{Session, Sql};
 use crate::{Result, sql};
 use jiff::Timestamp;
@@ -50,8 +50,8 @@ pub fn request_start(
 ) -> (String, [Sql; 3]) {
     let map_id = fastrand::i32(1..).to_string();
     let insert = "INSERT INTO ASN.IBMSNAP_PRUNCNTL (TARGET_SERVER, APPLY_QUAL, SET_NAME, CNTL_SERVER, TARGET_OWNER, TARGET_TABLE,
-                    SOURCE_OWNER, SOURCE_TABLE, PHYS_CHANGE_OWNER, PHYS_CHANGE_TABLE, MAP_ID, SYNCHPOINT, SYNCHTIME)
-                  VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {NOW})";
+                    SOURCE_OWNER, SOURCE_TABLE, PHYS_CHANGE_OWNER, PHYS_CHANGE_TABLE, MAP_ID, SYNCHPOINT, CNTL_ALIAS, SYNCHTIME)
+                  VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {NOW})";
     let (id, table, cd) = (&set.id, &source.table, &source.cd_table);
     let insert = sql!(
         schema.sql(insert),
@@ -67,9 +67,20 @@ pub fn request_start(
         &cd.name,
         &map_id,
         Position::ZERO,
+        host_alias(),
     );
     let statements = [delete_member(schema, set, target), insert, signal::send(schema, "CMD", "CAPSTART", &map_id)];
     (map_id, statements)
+}
+
+/// Server names belong to a host, so the same name elsewhere may be another database.
+fn host_alias() -> String {
+    short_hash(&super::lease::host())
+}
+
+/// Whether a set with these very names reads the source from another host.
+pub fn has_namesake(db: &mut dyn Session, schema: &Schema, set: &Set) -> Result<bool> {
+    db.exists(of_set(schema, set, sql!("SELECT 1 FROM ASN.IBMSNAP_PRUNCNTL WHERE CNTL_ALIAS <> ? AND", host_alias())))
 }
 
 pub fn grant_start(schema: &Schema, map_id: &str, at: Position) -> Sql {

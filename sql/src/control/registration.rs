@@ -2,6 +2,7 @@
 
 use super::Schema;
 use super::shape::Shape;
+use super::subscription::SetId;
 use crate::data::{Position, TableName};
 use crate::engine::{Session, Sql};
 use crate::{Error, Result, sql};
@@ -42,6 +43,12 @@ pub fn changed(table: &TableName, how: &str) -> Error {
             table.shell_word()
         ),
     )
+}
+
+/// Puts a set's name into the remedy of `changed`, which Capture words for all sets.
+pub fn for_set(error: Error, set: &SetId) -> Error {
+    let remedy = error.remedy().map(|remedy| remedy.replacen("member add SET ", &format!("member add {set} "), 1));
+    remedy.into_iter().fold(error, Error::fix)
 }
 
 pub fn all(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Registration>> {

@@ -5,7 +5,6 @@ use crate::data::{Position, TableName};
 use crate::engine::{Session, Sql};
 use crate::{Result, sql};
 use foldhash::HashMap;
-use jiff::Timestamp;
 use std::fmt;
 
 /// LOADX_TYPE for a member whose target is taken as it is.
@@ -79,13 +78,6 @@ pub struct Set {
     pub unsupported: Option<String>,
 }
 
-/// What Apply last reported of a set.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Reported {
-    pub position: Option<Position>,
-    pub time: Option<Timestamp>,
-}
-
 pub fn sets(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Set>> {
     let query = "SELECT APPLY_QUAL, SET_NAME, ACTIVATE, upper(trim(SOURCE_SERVER)), upper(trim(TARGET_SERVER)), trim(CAPTURE_SCHEMA),
                    COMMIT_COUNT, coalesce(FIRE_TRIGGERS, 'N'), coalesce(SLEEP_MINUTES, 0),
@@ -147,9 +139,9 @@ impl Set {
         rows.chain([super::problem::clear(schema, &self.id.job())]).collect()
     }
 
-    pub fn reported(&self, db: &mut dyn Session, schema: &Schema) -> Result<Reported> {
-        let query = self.id.restrict(schema, sql!("SELECT SYNCHPOINT, SYNCHTIME FROM ASN.IBMSNAP_SUBS_SET WHERE"));
-        Ok(db.query_first(query, |row| Ok(Reported { position: row.get()?, time: row.get()? }))?.unwrap_or_default())
+    /// The position that Apply last reported.
+    pub fn position(&self, db: &mut dyn Session, schema: &Schema) -> Result<Option<Position>> {
+        db.value(self.id.restrict(schema, sql!("SELECT SYNCHPOINT FROM ASN.IBMSNAP_SUBS_SET WHERE")))
     }
 }
 

@@ -116,6 +116,8 @@ pub trait Session: Send {
     ) -> Result<Load>;
     /// Joins another session's read. Fails with an outage rather than wait for a lock.
     fn join_load(&mut self, invitation: &str, tables: &[TableName]) -> Result<()>;
+    /// Whether a transaction that has written to the table is open, on an engine where its log may then be incomplete.
+    fn is_being_written(&mut self, table: &TableName) -> Result<bool>;
     /// Whether any session with this label makes another wait.
     fn is_blocking(&mut self, label: &str) -> Result<bool>;
     /// Ends the other sessions whose label starts so, with their locks.

@@ -5,11 +5,11 @@
 
 use capply_tests::cli::Cli;
 use capply_tests::database::Database;
+use capply_tests::proxy;
 
 use crate::built_in::{self, Subscription};
 use crate::lab::{self, Lab, NO_BACKGROUND_WORK, Programs};
 use crate::meter::Meter;
-use crate::proxy;
 use crate::report::{Figures, Report};
 use crate::settings::{BUILT_IN, CAPPLY, Settings};
 use crate::workloads::{Distant, Sizes, Work, Workload};

@@ -18,7 +18,6 @@ mod latency;
 mod live;
 mod load;
 mod meter;
-mod proxy;
 mod report;
 mod settings;
 mod steady;

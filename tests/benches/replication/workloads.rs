@@ -77,7 +77,7 @@ const fn pairing(name: &'static str, engines: (Engine, Engine)) -> Workload {
 pub const HEADLINE: &[Workload] = &[
     headline("oltp", oltp, 100_000),
     headline("bulk", bulk, 1000),
-    headline("scattered", scattered, 50_000),
+    headline("scattered", |_, size| scattered("flag = NOT flag", size), 50_000),
     memory("memory-transaction", one_transaction, 10_000_000),
     memory("memory-values", megabyte_values, 100),
 ];
@@ -92,6 +92,7 @@ pub const SHAPES: &[Workload] = &[
         |_, size| keyed("a int, b text", "a, b", "(#) % 100, CAST((#) / 100 AS text)", size),
         2000,
     ),
+    shape("shape-indexed-updates", |_, size| scattered("k = k + 1", size), 5000),
     shape("shape-mass-delete", mass_delete, 50_000),
     // Built-in replication scans the table once for each row.
     Workload { has_built_in: false, ..shape("shape-keyless", keyless, 100_000) },
@@ -162,13 +163,14 @@ fn one_transaction(_: Engine, rows: u64) -> Work {
     inserts(1, rows)
 }
 
-fn scattered(_: Engine, transactions: u64) -> Work {
+/// `assignment` sets the second of the two columns.
+fn scattered(assignment: &str, transactions: u64) -> Work {
     let rows = transactions * 20;
     Work {
         schema: format!("{}; {}; {INDEX_ON_K}", create_t(), fill_t("0", rows)),
         transactions,
         transaction: format!(
-            "UPDATE t SET k = k + 1, amount = amount + 1 WHERE id IN ({})",
+            "UPDATE t SET amount = amount + 1, {assignment} WHERE id IN ({})",
             scatter(10, rows).join(", ")
         ),
         rows_each: 10,

@@ -116,14 +116,17 @@ impl Decoder {
 
     /// A TRUNCATE of a partitioned table lists every partition. One that lists fewer cannot be told to a target.
     fn truncate(&mut self, ids: &[u32], writer: &mut Writer<'_>) -> Result<()> {
-        ids.iter().try_for_each(|&id| self.bind(id, writer))?;
+        // Binding a new partition undoes the bindings before it.
+        ids.iter().chain(ids).try_for_each(|&id| self.bind(id, writer))?;
+        // Transaction ids wrap around, so only those between this one and the present are younger.
+        let present = current_snapshot(&mut *self.catalog)?.first_unseen;
         let source_of = |id: &u32| match &self.relations[id].1 {
             Some(Binding::Source { place, .. }) => Some(*place),
             _ => None,
         };
         let transaction = self.transaction.ok_or_else(malformed)?;
         for place in ids.iter().filter_map(source_of).unique() {
-            let is_older = |attached: u32| (attached.wrapping_sub(transaction) as i32) < 0;
+            let is_older = |attached: u32| attached.wrapping_sub(transaction) >= present.wrapping_sub(transaction);
             let existed = self
                 .directory
                 .seen(place)
@@ -131,8 +134,8 @@ impl Decoder {
                 .iter()
                 .filter(|(_, leaf)| leaf.attached.is_none_or(is_older))
                 .map(|(id, _)| id);
-            let had_rows = self.relations.keys().filter(|id| source_of(id) == Some(place));
-            if existed.chain(had_rows).all(|id| ids.contains(id)) {
+            let has_had_rows = |id: &&u32| self.directory.place_of(**id) == Some(place);
+            if existed.chain(self.relations.keys().filter(has_had_rows)).all(|id| ids.contains(id)) {
                 writer.row(place, Operation::Truncate, |_| Cell::Null, |_| Cell::Null)?;
             } else {
                 writer.sources.abandon(place, "some of its partitions were truncated");
@@ -143,13 +146,19 @@ impl Decoder {
 
     #[inline]
     fn bind(&mut self, id: u32, writer: &mut Writer<'_>) -> Result<()> {
-        if self.directory.generation != writer.sources.generation {
-            self.directory = Directory::of(&writer.sources)?;
-            self.relations.values_mut().for_each(|(_, binding)| *binding = None);
-        }
+        self.update_directory(writer)?;
         if self.relations.get(&id).ok_or_else(malformed)?.1.is_none() {
             let binding = self.binding(id, writer)?;
             self.relations.entry(id).and_modify(|(_, slot)| *slot = Some(binding));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn update_directory(&mut self, writer: &Writer<'_>) -> Result<()> {
+        if self.directory.generation != writer.sources.generation {
+            self.directory = Directory::of(&writer.sources)?;
+            self.relations.values_mut().for_each(|(_, binding)| *binding = None);
         }
         Ok(())
     }
@@ -161,15 +170,18 @@ impl Decoder {
                 .map(|columns| Binding::Signals { columns })
                 .ok_or_else(|| Error::unexpected("columns in IBMSNAP_SIGNAL"));
         }
-        let mut place = self.directory.place_of(id);
-        if place.is_none() && self.directory.has_partitions() {
+        if self.directory.place_of(id).is_none() && self.directory.has_partitions() {
             self.await_visibility()?;
             let root = self
                 .catalog
                 .value(sql!("SELECT pg_partition_root(oid)::oid FROM pg_class WHERE oid = ?", i64::from(id)))?;
-            place = root.and_then(|root| self.directory.place_of(root));
+            // A new partition goes on record with its first rows, so that its loss is noticed too.
+            if root.and_then(|root| self.directory.place_of(root)).is_some() {
+                writer.sources.watch(&mut *writer.db)?;
+                self.update_directory(writer)?;
+            }
         }
-        let Some(place) = place else { return Ok(Binding::Ignored) };
+        let Some(place) = self.directory.place_of(id) else { return Ok(Binding::Ignored) };
         let seen = self.directory.seen(place);
         if self.encoding == Encoding::Binary && !seen.is_binary {
             return Err(Error::stale("a table needs the log as text"));

@@ -4,6 +4,7 @@
 //! Partitions are published under their own names, because only then is the TRUNCATE of one of them seen.
 
 mod decoder;
+mod evidence;
 mod message;
 mod publish;
 mod reader;
@@ -13,11 +14,12 @@ mod watch;
 
 use super::{Attachment, Log, Method, Verdict};
 use capply_sql::control::Schema;
-use capply_sql::control::registration::Registration;
+use capply_sql::control::registration::{self, Registration};
 use capply_sql::data::{Table, quote};
 use capply_sql::engine::postgres::Address;
 use capply_sql::engine::{Session, Sql};
 use capply_sql::{Error, ErrorKind, Result, Stop, sql};
+use jiff::Timestamp;
 use std::time::Duration;
 
 #[derive(Clone)]
@@ -120,6 +122,11 @@ impl Method for Slot {
 
     fn examine(&self, db: &mut dyn Session, sources: &[(&Registration, Table)]) -> Result<Vec<Verdict>> {
         watch::examine(db, &self.publication, sources)
+    }
+
+    /// The log cannot be asked, but Capture says every few seconds how far it has come.
+    fn oldest_unread(&self, db: &mut dyn Session, _resume: u64) -> Result<Option<Timestamp>> {
+        Ok(registration::progress(db, &self.schema)?.map(|(_, time)| time))
     }
 
     fn origin(&self, db: &mut dyn Session) -> Result<Option<u64>> {

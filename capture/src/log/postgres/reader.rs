@@ -113,6 +113,7 @@ impl Reader {
                     let left = deadline.saturating_duration_since(Instant::now());
                     match writer.patience() {
                         Some(patience) if !patience.is_zero() => route.stream.gather(patience)?,
+                        _ if !is_between && writer.is_in_pieces() => route.stream.gather(Stop::PATIENCE)?,
                         _ if !is_between => route.stream.wait(Stop::PATIENCE)?,
                         None if !(has_waited && left.is_zero()) => route.stream.wait(left)?,
                         _ => break,

@@ -1,5 +1,6 @@
 //! Finds in the catalog the changes that alter a table's rows, or hide them, without a trace in the log.
 
+use super::evidence::{came_with_rows, was_rewritten};
 use super::publish::Identity;
 use crate::log::Verdict;
 use capply_sql::control::registration::Registration;
@@ -8,7 +9,7 @@ use capply_sql::engine::Session;
 use capply_sql::engine::postgres::{survives_binary_log, text_array};
 use capply_sql::{Result, sql};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// A registration's `log_state`.
 #[derive(Default, Serialize, Deserialize)]
@@ -29,6 +30,8 @@ pub struct Seen {
     pub types: BTreeMap<String, (i64, i32)>,
     /// Dropping a column and adding it again changes only this.
     numbers: BTreeMap<String, i32>,
+    /// The labels of the enums that its columns use.
+    labels: BTreeMap<u32, String>,
     /// The table itself, or the partitions that hold its rows.
     pub leaves: BTreeMap<u32, Leaf>,
     pub is_binary: bool,
@@ -37,8 +40,9 @@ pub struct Seen {
 #[derive(Serialize, Deserialize)]
 pub struct Leaf {
     file: u32,
-    /// Changes with any column.
-    columns: i64,
+    is_logged: bool,
+    /// The transactions that last altered each column.
+    columns: BTreeSet<u32>,
     /// The transaction that made it a partition.
     pub attached: Option<u32>,
 }
@@ -51,14 +55,26 @@ impl LogState {
 
 const CATALOG: &str = "
     SELECT json_build_object('registration', 0, 'is_binary', false, 'table', t::bigint,
+      'types', a.types, 'numbers', a.numbers,
       'membership', (SELECT r.oid || ':' || p.xmin FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
                      WHERE p.pubname = ? AND r.prrelid = t),
-      'types', a.types, 'numbers', a.numbers,
-      'leaves', (SELECT coalesce(json_object_agg(c.oid, json_build_object('file', c.relfilenode::bigint,
-                   'columns', (SELECT sum(xmin::text::bigint) FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0),
-                   'attached', (SELECT xmin::text::bigint FROM pg_inherits WHERE inhrelid = c.oid AND c.relispartition AND c.oid <> t))), '{}')
-                 FROM pg_class c WHERE c.relkind <> 'p' AND c.oid = ANY (t || ARRAY(SELECT relid::oid FROM pg_partition_tree(t)))))::text
-    FROM unnest(?::text[]) WITH ORDINALITY AS w (name, place), LATERAL (SELECT coalesce(to_regclass(name)::oid, 0)) AS o (t),
+      'labels', (
+        WITH RECURSIVE used (oid) AS (
+          SELECT atttypid FROM pg_attribute WHERE attrelid = t AND atttypid >= 16384
+          UNION SELECT part FROM used JOIN pg_type y USING (oid), unnest(ARRAY[typbasetype, typelem]
+            || ARRAY(SELECT atttypid FROM pg_attribute WHERE attrelid = y.typrelid)
+            || ARRAY(SELECT rngsubtype FROM pg_range WHERE rngtypid = y.oid)) AS part WHERE part >= 16384)
+        SELECT coalesce(json_object_agg(oid, enumlabel), '{}') FROM pg_enum
+        WHERE enumtypid = ANY (ARRAY(SELECT oid FROM used))),
+      'leaves', (
+        SELECT coalesce(json_object_agg(c.oid, json_build_object(
+          'file', c.relfilenode::bigint, 'is_logged', c.relkind = 'r' AND c.relpersistence = 'p',
+          'columns', ARRAY(SELECT xmin::text::bigint FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0),
+          'attached', (SELECT xmin::text::bigint FROM pg_inherits WHERE inhrelid = c.oid AND c.oid <> t))), '{}')
+        FROM pg_class c
+        WHERE c.relkind <> 'p' AND c.oid = ANY (t || ARRAY(SELECT relid::oid FROM pg_partition_tree(t)))))::text
+    FROM unnest(?::text[]) WITH ORDINALITY AS w (name, place),
+      LATERAL (SELECT coalesce(to_regclass(name)::oid, 0) OFFSET 0) AS o (t),
       LATERAL (SELECT coalesce(json_object_agg(attname, json_build_array(atttypid::bigint, atttypmod)), '{}') AS types,
                       coalesce(json_object_agg(attname, attnum), '{}') AS numbers
                FROM pg_attribute WHERE attrelid = t AND attnum > 0 AND NOT attisdropped) AS a
@@ -91,34 +107,30 @@ fn difference(db: &mut dyn Session, source: &Registration, before: &Seen, now: &
     if let Some(column) = source.shape.logged().find(|&name| now.numbers.get(name) != before.numbers.get(name)) {
         return says(&format!("column {column} was replaced by another of that name"));
     }
-    for (id, was) in &before.leaves {
-        match now.leaves.get(id) {
-            Some(leaf) if leaf.attached != was.attached => return says("a partition was detached and attached again"),
-            Some(leaf) if leaf.file != was.file && leaf.columns != was.columns => {
-                return says("ALTER TABLE rewrote its rows");
-            }
-            Some(_) => {}
-            None => return says("a partition was detached or dropped"),
+    if let Some((_, label)) =
+        before.labels.iter().find(|(id, label)| now.labels.get(id).is_some_and(|now| now != *label))
+    {
+        return says(&format!("the enum label {label} was renamed"));
+    }
+    if now.leaves.values().any(|leaf| !leaf.is_logged) {
+        return says("one of its partitions is unlogged or foreign");
+    }
+    // A TRUNCATE that is replicated gives every partition a new file. A spell as an unlogged table gives one.
+    let has_kept_a_file =
+        before.leaves.iter().any(|(id, was)| now.leaves.get(id).is_some_and(|leaf| leaf.file == was.file));
+    for (&id, was) in &before.leaves {
+        let Some(leaf) = now.leaves.get(&id).filter(|leaf| leaf.attached == was.attached) else {
+            return says("a partition was detached or dropped");
+        };
+        let is_suspect = leaf.file != was.file && (leaf.columns != was.columns || has_kept_a_file);
+        if is_suspect && was_rewritten(db, id, leaf.columns.difference(&was.columns).copied())? {
+            return says("ALTER TABLE rewrote its rows");
         }
     }
     for &id in now.leaves.keys().filter(|id| !before.leaves.contains_key(id)) {
         if came_with_rows(db, id)? {
-            return says("a table that held rows, or an unlogged or foreign one, was attached as a partition");
+            return says("a table that held rows was attached as a partition");
         }
     }
     Ok(None)
-}
-
-/// Looks for a row older than the command that made the table a partition. A table's row type is made with it.
-fn came_with_rows(db: &mut dyn Session, partition: u32) -> Result<bool> {
-    let query = "SELECT c.oid::regclass::text, c.relkind = 'r' AND c.relpersistence = 'p', i.xmin::text, i.cmin::text::int, t.xmin = i.xmin
-                 FROM pg_class c JOIN pg_inherits i ON i.inhrelid = c.oid JOIN pg_type t ON t.oid = c.reltype WHERE c.oid = ?";
-    let Some(mut row) = db.query(sql!(query, i64::from(partition)))?.pop() else { return Ok(false) };
-    let (name, is_logged, transaction, command, was_made_then): (String, bool, String, i32, bool) =
-        (row.get()?, row.get()?, row.get()?, row.get()?, row.get()?);
-    let older = if was_made_then { "false" } else { "age(xmin) > age(attach)" };
-    let old_row = format!(
-        "SELECT 1 FROM {name}, CAST(? AS xid) AS attach WHERE {older} OR (xmin = attach AND cmin::text::int < ?) LIMIT 1"
-    );
-    Ok(!is_logged || db.exists(sql!(old_row, transaction, command))?)
 }

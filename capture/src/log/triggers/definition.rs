@@ -6,11 +6,11 @@
 //! numbers leave room, and a change that finds its row already altered goes in front of the one that altered it.
 
 use super::SIGNALS;
-use capply_sql::Result;
 use capply_sql::control::registration::Registration;
-use capply_sql::data::{Table, TableName, quote};
+use capply_sql::data::{Operation, Table, TableName, quote};
 use capply_sql::engine::Session;
 use capply_sql::engine::sqlite::{UniqueRule, row_identity, unique_rules};
+use capply_sql::{Result, sql};
 use itertools::Itertools;
 
 pub const TRIGGERS: [&str; 8] =
@@ -19,6 +19,9 @@ pub const TRIGGERS: [&str; 8] =
 const STEP: u32 = 4096;
 /// The same throughout one statement, so it tells what an earlier statement left behind.
 const NOW: &str = "julianday('now')";
+
+const DEFAULTS: &str =
+    r#"SELECT name, dflt_value FROM pragma_table_info(?) WHERE "notnull" AND dflt_value IS NOT NULL"#;
 
 fn next_number(stage: &str) -> String {
     format!("(SELECT max(SEQ) FROM {stage}) + {STEP}")
@@ -46,6 +49,8 @@ pub struct Definition<'a> {
     identity: Vec<String>,
     logged: Vec<String>,
     rules: Vec<UniqueRule>,
+    /// Each NOT NULL column that has a default, with that expression.
+    defaults: Vec<(String, String)>,
 }
 
 /// Compares two lists of values byte for byte, with NULL equal to NULL.
@@ -77,24 +82,29 @@ impl<'a> Definition<'a> {
             identity: row_identity(db, table)?.iter().map(|column| quote(column)).collect(),
             logged: source.shape.logged().map(quote).collect(),
             rules: unique_rules(db, &table.name.name)?,
+            defaults: db.query_map(sql!(DEFAULTS, &table.name.name), |row| Ok((row.get()?, row.get()?)))?,
         })
     }
 
     /// Conditions on a stored row, each of which makes NEW collide with it.
     pub fn collisions(&self) -> Vec<String> {
+        // OR REPLACE also turns a NULL into the default of a column that takes none.
+        let new_value = |name: &str| match self.defaults.iter().find(|(column, _)| column == name) {
+            Some((_, default)) => format!("coalesce(NEW.{}, {default})", quote(name)),
+            None => format!("NEW.{}", quote(name)),
+        };
+        let names = || self.table.columns.iter().map(|column| &column.name);
         let term = |(expression, collation): &(String, String)| {
-            let is_column = self.table.columns.iter().any(|column| quote(&column.name) == *expression);
-            let named =
-                self.table.columns.iter().filter(|column| {
-                    expression.to_lowercase().contains(&column.name.to_lowercase().replace('"', "\"\""))
+            let new =
+                names().find(|name| quote(name) == *expression).map(|name| new_value(name)).unwrap_or_else(|| {
+                    let named = names()
+                        .filter(|name| expression.to_lowercase().contains(&name.to_lowercase().replace('"', "\"\"")));
+                    let new_row = named
+                        .map(|name| format!("{} AS {}", new_value(name), quote(name)))
+                        .chain(["1".to_owned()])
+                        .join(", ");
+                    format!("(SELECT {expression} FROM (SELECT {new_row}))")
                 });
-            let new_row =
-                named.map(|column| format!("NEW.{0} AS {0}", quote(&column.name))).chain(["1".to_owned()]).join(", ");
-            let new = if is_column {
-                format!("NEW.{expression}")
-            } else {
-                format!("(SELECT {expression} FROM (SELECT {new_row}))")
-            };
             format!("{expression} = {new} COLLATE {collation}")
         };
         let rules =
@@ -111,9 +121,9 @@ impl<'a> Definition<'a> {
         let triggers = [
             self.note("BEFORE INSERT", ""),
             self.note("BEFORE UPDATE", &other_than_old),
-            ("AFTER INSERT", has_notes.clone(), self.settle(false, true)),
-            ("AFTER UPDATE", has_notes.clone(), self.settle(true, true)),
-            ("AFTER DELETE", has_notes, self.settle(true, false)),
+            ("AFTER INSERT", has_notes.clone(), self.settle(Operation::Insert)),
+            ("AFTER UPDATE", has_notes.clone(), self.settle(Operation::Update)),
+            ("AFTER DELETE", has_notes, self.settle(Operation::Delete)),
             ("AFTER INSERT", "1".to_owned(), self.stage_change("I", &["NEW"])),
             ("AFTER UPDATE", self.has_changed(), self.stage_change("U", &["NEW", "OLD"])),
             ("AFTER DELETE", "1".to_owned(), self.stage_change("D", &["OLD"])),
@@ -136,15 +146,11 @@ impl<'a> Definition<'a> {
         numbered("ID", 0..self.identity.len())
     }
 
-    /// Whether the table holds the row with this identity and these values.
-    fn holds(&self, identity: &[String], values: &[String]) -> String {
+    /// Whether the table holds a row `t` with this identity that meets the condition.
+    fn holds(&self, identity: &[String], condition: &str) -> String {
         let found =
             self.identity.iter().zip(identity).map(|(column, value)| format!("t.{column} = {value}")).join(" AND ");
-        format!(
-            "EXISTS (SELECT 1 FROM {} AS t WHERE {found} AND {})",
-            self.table.name.quoted(),
-            same(&of("t", &self.logged), values)
-        )
+        format!("EXISTS (SELECT 1 FROM {} AS t WHERE {found} AND {condition})", self.table.name.quoted())
     }
 
     /// A column without affinity keeps 1 and 1.0 apart, though they compare equal.
@@ -168,12 +174,22 @@ impl<'a> Definition<'a> {
   INSERT INTO {evictable} SELECT NULL, {NOW}, (SELECT max(SEQ) FROM {stage}), {values} {colliding};\n",
             self.stage_evictions(&self.is_gone())
         );
-        (event, format!("EXISTS (SELECT 1 {colliding})"), body)
+        // A generated column of NEW is right only if the trigger names the columns that it is computed from.
+        let computes = self.table.columns.iter().any(|column| column.generated);
+        let inputs: Vec<_> = self
+            .table
+            .columns
+            .iter()
+            .filter(|_| computes)
+            .map(|column| format!("NEW.{}", quote(&column.name)))
+            .collect();
+        let naming = if computes { same(&inputs, &inputs) + " AND " } else { String::new() };
+        (event, format!("{naming}EXISTS (SELECT 1 {colliding})"), body)
     }
 
     fn is_gone(&self) -> String {
-        let note = |columns: Vec<String>| of(&self.evictable, &columns);
-        format!("NOT {}", self.holds(&note(self.noted_identity()), &note(self.staged("OLD"))))
+        let identity = of(&self.evictable, &self.noted_identity());
+        format!("NOT {}", self.holds(&identity, &same(&of("t", &self.identity), &identity)))
     }
 
     /// An eviction takes a number from before the change that caused it, whichever of the two is staged first.
@@ -186,22 +202,35 @@ impl<'a> Definition<'a> {
         )
     }
 
-    /// Drops the note of the row that this change is about, which is staged in the ordinary way, and settles the rest.
-    fn settle(&self, has_old: bool, has_new: bool) -> String {
+    /// Stages the noted rows that have gone. A change to a noted row itself is staged in the ordinary way, and its
+    /// note follows it.
+    fn settle(&self, operation: Operation) -> String {
         let (evictable, noted) = (&self.evictable, self.noted_identity());
-        let mut statements = String::new();
-        if has_old {
-            let is_old = same(
-                &[noted.clone(), self.staged("OLD")].concat(),
-                &of("OLD", &[&self.identity[..], &self.logged].concat()),
-            );
-            statements = format!("  DELETE FROM {evictable} WHERE {is_old};\n");
-        }
-        let replaced = has_new.then(|| same(&noted, &of("NEW", &self.identity)));
-        let evicted = replaced.into_iter().chain([self.is_gone()]).join(" OR ");
-        statements
-            + &self.stage_evictions(&evicted)
-            + &format!("  DELETE FROM {evictable} WHERE STAMP <> {NOW} OR {evicted};\n")
+        let (old, new) = (of("OLD", &self.identity), of("NEW", &self.identity));
+        let (is_old, is_new, is_gone) = (same(&noted, &old), same(&noted, &new), self.is_gone());
+        let evicted = match operation {
+            Operation::Insert => format!("{is_new} OR {is_gone}"),
+            Operation::Update => format!("NOT {is_old} AND ({is_new} OR {is_gone})"),
+            _ => format!("NOT {is_old} AND {is_gone}"),
+        };
+        let follow = match operation {
+            Operation::Insert => String::new(),
+            Operation::Update => {
+                let (note, row) = ([noted, self.staged("OLD")].concat(), [new, of("NEW", &self.logged)].concat());
+                let is_unchanged = same(&self.staged("OLD"), &of("OLD", &self.logged));
+                format!(
+                    "  UPDATE {evictable} SET ({}) = ({}), AFTER_SEQ = (SELECT max(SEQ) FROM {}) WHERE {is_old} AND {is_unchanged};\n",
+                    note.join(", "),
+                    row.join(", "),
+                    self.stage
+                )
+            }
+            _ => format!("  DELETE FROM {evictable} WHERE {is_old};\n"),
+        };
+        format!(
+            "{}  DELETE FROM {evictable} WHERE STAMP <> {NOW} OR ({evicted});\n{follow}",
+            self.stage_evictions(&evicted)
+        )
     }
 
     fn stage_change(&self, operation: &str, images: &[&str]) -> String {
@@ -226,7 +255,7 @@ impl<'a> Definition<'a> {
     /// When the new row has been changed already, and how to know the staged change that did it.
     fn new_row_overtaken(&self) -> (String, String) {
         let new = of("NEW", &self.logged);
-        let is_late = format!("NOT {}", self.holds(&of("NEW", &self.identity), &new));
+        let is_late = format!("NOT {}", self.holds(&of("NEW", &self.identity), &same(&of("t", &self.logged), &new)));
         (is_late, format!("OPERATION <> 'I' AND {}", same(&self.staged("OLD"), &new)))
     }
 
@@ -240,11 +269,13 @@ impl<'a> Definition<'a> {
         let key: Vec<_> = places.iter().map(|&place| self.logged[place].clone()).collect();
         let old = of("OLD", &key);
         let is_freed = images.contains(&"NEW").then(|| format!("NOT {}", same(&old, &of("NEW", &key))));
+        // The first comparison uses the key's index, and the second keeps a change of case from finding itself.
+        let (table, stored) = (self.table.name.quoted(), of("t", &key));
         let is_taken = format!(
-            "EXISTS (SELECT 1 FROM {} AS t WHERE ({}) = ({}))",
-            self.table.name.quoted(),
-            of("t", &key).join(", "),
-            old.join(", ")
+            "EXISTS (SELECT 1 FROM {table} AS t WHERE ({}) = ({}) AND {})",
+            stored.join(", "),
+            old.join(", "),
+            same(&stored, &old)
         );
         let staged = |image| same(&numbered(image, places.iter().copied()), &old);
         Some((

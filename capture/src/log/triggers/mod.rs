@@ -10,11 +10,12 @@ mod reader;
 use super::{Attachment, Log, Method, Verdict};
 use capply_sql::control::Schema;
 use capply_sql::control::registration::Registration;
-use capply_sql::data::{Table, TableName, quote};
+use capply_sql::data::{Row, Table, TableName, quote};
 use capply_sql::engine::sqlite::CAPTURE_TRIGGER;
 use capply_sql::engine::{Session, Sql};
 use capply_sql::{Error, Result, Stop, sql};
 use definition::Definition;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// The staging table has a new and an old value for each, within SQLite's 2,000 columns.
@@ -35,6 +36,8 @@ struct LogState {
     table_sql: String,
     /// The ways of colliding that the triggers know.
     collisions: Vec<String>,
+    /// The application's triggers that can keep later ones from firing. Newer triggers fire first.
+    interrupters: Vec<String>,
 }
 
 impl Triggers {
@@ -59,7 +62,17 @@ impl Triggers {
         let definition = Definition::new(db, source, table, &self.stage, &self.evictable(source.id))?;
         let table_sql =
             db.value(sql!("SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = ?", &table.name.name))?;
-        let state = LogState { table_sql: table_sql.unwrap_or_default(), collisions: definition.collisions() };
+        let triggers = sql!(
+            "SELECT sql FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ? COLLATE NOCASE",
+            &table.name.name
+        );
+        let mut interrupters = db.query_map(triggers, Row::get::<String>)?;
+        interrupters.retain(|text| {
+            let words = text.split_whitespace().collect::<String>().to_ascii_uppercase();
+            words.contains("AFTER") && ["RAISE(IGNORE", "RAISE(FAIL"].iter().any(|raise| words.contains(raise))
+        });
+        let state =
+            LogState { table_sql: table_sql.unwrap_or_default(), collisions: definition.collisions(), interrupters };
         Ok((definition, state))
     }
 }
@@ -162,11 +175,21 @@ impl Method for Triggers {
                 Verdict::Broken("it was rebuilt or altered".to_owned())
             } else if now.collisions.iter().any(|collision| !before.collisions.contains(collision)) {
                 Verdict::Broken("it has a new unique index, through which OR REPLACE deletes rows unseen".to_owned())
+            } else if now.interrupters.iter().any(|trigger| !before.interrupters.contains(trigger)) {
+                Verdict::Broken("it has a new trigger whose RAISE can keep ours from firing".to_owned())
             } else {
                 Verdict::Sound(stored.clone())
             })
         };
         sources.iter().map(judge).collect()
+    }
+
+    fn oldest_unread(&self, db: &mut dyn Session, resume: u64) -> Result<Option<Timestamp>> {
+        let query = format!(
+            "SELECT strftime('%Y-%m-%d %H:%M:%f', STAMP) FROM {} WHERE SEQ > ? ORDER BY SEQ LIMIT 1",
+            self.stage.quoted()
+        );
+        db.value(sql!(query, resume))
     }
 
     fn origin(&self, db: &mut dyn Session) -> Result<Option<u64>> {

@@ -80,7 +80,8 @@ pub(super) fn describe(db: &mut dyn Session, names: &[TableName]) -> Result<Vec<
     let schemas = text_array(names.iter().map(|name| &name.schema));
     let relations = text_array(names.iter().map(|name| &name.name));
     let query = |text| Step::from(sql!(format!("{WANTED} {text}"), &schemas, &relations));
-    let parts: [(_, fn(&mut Table, &mut Row) -> Result<()>); 4] =
+    type Read = fn(&mut Table, &mut Row) -> Result<()>;
+    let parts: [(_, Read); 4] =
         [(TABLES, read_table), (COLUMNS, read_column), (INDEXES, read_index), (PARENTS, read_parent)];
     let steps: Vec<_> = [QUALIFY_NAMES.into()].into_iter().chain(parts.iter().map(|(text, _)| query(text))).collect();
     let mut tables: Vec<Option<Table>> = vec![None; names.len()];

@@ -124,6 +124,13 @@ impl Session for Postgres {
         load::join(self, invitation, tables)
     }
 
+    fn is_being_written(&mut self, table: &TableName) -> Result<bool> {
+        let query = "SELECT 1 FROM pg_locks l JOIN pg_database d ON d.oid = l.database, to_regclass(?) AS t
+                     WHERE d.datname = current_database() AND l.mode = 'RowExclusiveLock'
+                       AND (l.relation = t OR l.relation IN (SELECT relid FROM pg_partition_tree(t)))";
+        self.db().exists(sql!(query, table.quoted()))
+    }
+
     fn is_blocking(&mut self, label: &str) -> Result<bool> {
         let query = "SELECT 1 FROM pg_locks waiter, pg_stat_activity ours
                      WHERE NOT waiter.granted AND ours.application_name = ? AND ours.pid = ANY (pg_blocking_pids(waiter.pid))";

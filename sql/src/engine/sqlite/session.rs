@@ -199,6 +199,10 @@ impl Session for Sqlite {
         unreachable!("`begin_load` invites nobody")
     }
 
+    fn is_being_written(&mut self, _table: &TableName) -> Result<bool> {
+        Ok(false)
+    }
+
     fn is_blocking(&mut self, _label: &str) -> Result<bool> {
         Ok(false)
     }
