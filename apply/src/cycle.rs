@@ -1,14 +1,15 @@
 //! The steady state: one target transaction for each range of whole source transactions, read while the last is written.
 
+use crate::attempt::Attempt;
 use crate::feed::changes::Changes;
 use crate::member::Members;
 use crate::pipe::pipe;
 use crate::report::{Reporter, Tally};
-use crate::run::Attempt;
 use crate::target::Target;
 use capply_sql::control::{Schema, progress};
 use capply_sql::data::Position;
 use capply_sql::{Result, failpoint};
+use std::time::Instant;
 
 pub fn run(
     attempt: &Attempt<'_>,
@@ -21,9 +22,9 @@ pub fn run(
     let (schema, set) = (Schema::asn(attempt.target.dialect()), &attempt.set.id);
     let table = |member: usize| &members.list[member].target.name;
     let mut tally = Tally::default();
-    let follow =
-        |send: &mut dyn FnMut(_) -> Result<()>| feed.follow(goal, attempt.parameters.delay, &attempt.stop, send);
+    let follow = |send: &mut dyn FnMut(_) -> Result<()>| feed.follow(goal, attempt.delay, &attempt.stop, send);
     pipe(&attempt.stop, follow, |piece| {
+        let started = Instant::now();
         target.write_changes(&piece)?;
         tally.count(&piece.changes);
         let Some(end) = piece.end else { return Ok(()) };
@@ -45,6 +46,10 @@ pub fn run(
             .map(|arrival| table(arrival.member).clone())
             .collect();
         reporter.committed(end, std::mem::take(&mut tally));
+        if attempt.target.dialect().capabilities().single_writer {
+            // Other writers poll for the lock, and under a backlog must still find it free.
+            std::thread::sleep(started.elapsed() / 32);
+        }
         Ok(())
     })
 }

@@ -3,6 +3,7 @@
 //! Everything goes through one pipeline: a feed yields pieces, a plan turns each into set-wise writes, and the
 //! target commits them with its position. No engine is named here.
 
+mod attempt;
 mod cycle;
 mod feed;
 mod load;

@@ -120,9 +120,12 @@ fn two_capture_schemas_share_a_source(rig: &mut Rig) {
     let cli = rig.cli.with_server("OTHER", &other.url()).with_control("OTHER");
     let replicate = "replicate SRC OTHER --capture-schema second --once";
     cli.run(replicate);
-    rig.change("UPDATE t SET v = 0");
+    rig.source.run("UPDATE t SET v = 0");
+    rig.sync();
     cli.run(replicate);
-    rig.assert_copied_to(&other);
+    for target in [&rig.target, &other] {
+        assert_eq!(target.lines("SELECT * FROM t ORDER BY id"), ["1|0", "2|0"]);
+    }
     assert_eq!(rig.source.count("ibmsnap_capschemas"), 2);
 }
 

@@ -1,9 +1,9 @@
 //! The change stream: follows Capture's chunks, and reads the CD rows that they account for.
 //!
 //! No read relies on a snapshot. Each is checked against the chunks' counts instead, so rows that were pruned or
-//! deleted are a gap and never a silence. The chunk at the set's position must still hold the token that the set
-//! saw there, which a restored source cannot repeat.
+//! deleted are a gap and never a silence.
 
+use super::cursor::Cursor;
 use super::joining::{self, Joining};
 use super::{Change, Piece};
 use crate::member::{Member, Members, Trailer};
@@ -14,15 +14,11 @@ use capply_sql::control::shape::COMMITSEQ;
 use capply_sql::control::subscription::Set;
 use capply_sql::data::{Batch, Cell, Operation, Position};
 use capply_sql::engine::{Dialect, Session, Step};
-use capply_sql::{Error, Result, Stop, failpoint, sql};
+use capply_sql::{Result, Stop, failpoint, sql};
 use foldhash::HashMap;
 use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
-/// Pieces double in size while there is a backlog: the target idles until the first is read.
-const FIRST_PIECE_BYTES: u64 = 1 << 20;
-const PIECE_BYTES: u64 = 12 << 20;
-const CHUNKS_A_READ: usize = 2000;
 /// How often to look without being woken, and to move a set past chunks that hold nothing of its own.
 const POLL: Duration = Duration::from_secs(1);
 /// Verifying takes at most one part in this many of the feed's time.
@@ -36,12 +32,8 @@ pub struct Changes<'a> {
     joinings: Vec<Joining>,
     /// The members that read each registration.
     readers: HashMap<i64, Vec<usize>>,
-    /// The last chunk read. Its id is 0 before Capture's first.
-    cursor: Chunk,
-    /// The last end of a transaction that was read.
-    reached: Checkpoint,
+    cursor: Cursor,
     next_verification: Instant,
-    piece_bytes: u64,
 }
 
 impl<'a> Changes<'a> {
@@ -60,43 +52,21 @@ impl<'a> Changes<'a> {
             .iter()
             .enumerate()
             .for_each(|(place, member)| readers.entry(member.registration.id).or_default().push(place));
-        let (own, oldest) =
-            (chunk::whole_through(&mut *db, &schema, from.position)?, chunk::oldest(&mut *db, &schema)?);
-        let mut feed = Self {
+        let mut joinings: Vec<_> =
+            members.list.iter().zip(copies).map(|(member, copy)| Joining::new(member, copy)).collect();
+        let verify =
+            |db: &mut dyn Session| joining::verify(db, &schema, set, &members.list, &mut joinings, from.position);
+        let cursor = Cursor::find(&mut *db, &schema, (set, members.mode), from, verify)?;
+        Ok(Self {
             db,
             schema,
             set,
             members: &members.list,
-            joinings: members.list.iter().zip(copies).map(|(member, copy)| Joining::new(member, copy)).collect(),
+            joinings,
             readers,
-            cursor: Chunk::default(),
-            reached: from,
-            next_verification: Instant::now(),
-            piece_bytes: FIRST_PIECE_BYTES,
-        };
-        let released = feed.verify()?;
-        let reload = format!("run `capply refresh {} '*' --set {}`", set.source_server, set.id);
-        let restored = |server: &str| {
-            Error::gap(
-                format_args!("{server} is not where set {} left it: was it restored from a backup?", set.id),
-                &reload,
-            )
-        };
-        feed.cursor = match (own, oldest) {
-            (Some(own), _) if from.token.is_none_or(|token| (own.position, own.token) == (from.position, token)) => own,
-            (Some(_), _) => return Err(restored(&set.source_server)),
-            (None, Some(oldest)) if oldest.id > 1 && from.position < released => {
-                return Err(restored(&set.target_server));
-            }
-            // Retention has passed the set by, and `verify` has found none of its own changes among those pruned.
-            (None, Some(oldest)) if oldest.id > 1 => oldest,
-            (None, _) if from.token.is_some() => return Err(restored(&set.source_server)),
-            (None, _) => Chunk::default(),
-        };
-        if feed.cursor.whole && feed.cursor.position >= from.position {
-            feed.reached = checkpoint_at(&feed.cursor);
-        }
-        Ok(feed)
+            cursor,
+            next_verification: Instant::now() + POLL,
+        })
     }
 
     /// Sends pieces until stopped or, with a `goal`, until that is reached. It always sends one, so that a set with
@@ -111,23 +81,27 @@ impl<'a> Changes<'a> {
         let channel = chunk::channel(&self.schema);
         let (mut sent, mut last_sent) = (None, Instant::now());
         loop {
-            let (chunks, is_drained) = self.next_chunks()?;
+            let weigh = |chunk: &Chunk| {
+                let copies = chunk.counts.iter().filter_map(|(source, _)| self.readers.get(source)).map(Vec::len).max();
+                chunk.bytes * copies.unwrap_or(0) as u64
+            };
+            let (chunks, is_drained) = self.cursor.look_ahead(&mut *self.db, &self.schema, self.set, weigh)?;
             let is_notable = chunks.iter().any(|chunk| chunk.register_changed);
             if is_notable || Instant::now() >= self.next_verification {
                 self.verify()?;
             }
             let mut piece = self.read(&chunks)?;
-            let is_whole = self.cursor.whole || self.cursor.id == 0;
-            let is_done = is_whole && goal.is_some_and(|goal| is_drained || self.reached.position >= goal);
+            let is_whole = self.cursor.is_between_transactions();
+            let is_done = is_whole && goal.is_some_and(|goal| is_drained || self.cursor.reached.position >= goal);
             let is_owed = match sent {
-                Some(sent) => sent != self.reached && (is_notable || is_done || last_sent.elapsed() >= POLL),
+                Some(sent) => sent != self.cursor.reached && (is_notable || is_done || last_sent.elapsed() >= POLL),
                 // Either nothing was sent yet, or the target is inside a transaction that has now ended.
                 None => true,
             };
             if !piece.changes.is_empty() || (is_whole && is_owed) {
-                piece.end = is_whole.then_some(self.reached);
+                piece.end = is_whole.then_some(self.cursor.reached);
                 if is_whole {
-                    let position = self.reached.position;
+                    let position = self.cursor.reached.position;
                     piece.arrivals = self
                         .joinings
                         .iter_mut()
@@ -148,52 +122,11 @@ impl<'a> Changes<'a> {
         }
     }
 
-    fn verify(&mut self) -> Result<Position> {
-        let started = Instant::now();
-        let released = joining::verify(
-            &mut *self.db,
-            &self.schema,
-            self.set,
-            self.members,
-            &mut self.joinings,
-            self.reached.position,
-        )?;
+    fn verify(&mut self) -> Result<()> {
+        let (started, position) = (Instant::now(), self.cursor.reached.position);
+        joining::verify(&mut *self.db, &self.schema, self.set, self.members, &mut self.joinings, position)?;
         self.next_verification = Instant::now() + (started.elapsed() * VERIFY_SHARE).clamp(POLL, 30 * POLL);
-        Ok(released)
-    }
-
-    /// The chunks of the next piece, which ends with a transaction if it can. Also tells whether they are all there are.
-    fn next_chunks(&mut self) -> Result<(Vec<Chunk>, bool)> {
-        let mut chunks = chunk::starting_with(&mut *self.db, &self.schema, &self.cursor, CHUNKS_A_READ)?;
-        let is_all = chunks.len() < CHUNKS_A_READ;
-        let holds_cursor = self.cursor.id == 0 || chunks.first().is_some_and(|first| first.token == self.cursor.token);
-        if !holds_cursor {
-            return Err(Error::stale("the chunk at the set's position is gone"));
-        }
-        chunks.drain(..usize::from(self.cursor.id > 0));
-        if let Some((hole, _)) = chunks.iter().zip(self.cursor.id + 1..).find(|(chunk, id)| chunk.id != *id) {
-            let remedy = format!("run `capply refresh {} '*' --set {}`", self.set.source_server, self.set.id);
-            let gap = || Error::gap(format_args!("CAPPLY_CHUNK has lost rows before chunk {}", hole.id), remedy);
-            return Err(if self.cursor.id == 0 && hole.id == chunks[0].id {
-                Error::stale("the first chunks were pruned")
-            } else {
-                gap()
-            });
-        }
-        let mut bytes = 0;
-        let fitting = chunks.iter().take_while(|chunk| {
-            let copies = chunk.counts.iter().filter_map(|(source, _)| self.readers.get(source)).map(Vec::len).max();
-            let has_room = bytes < self.piece_bytes;
-            bytes += chunk.bytes * copies.unwrap_or(0) as u64;
-            has_room
-        });
-        let fitting = fitting.count();
-        let taken = chunks[..fitting].iter().rposition(|chunk| chunk.whole).map_or(fitting, |last| last + 1);
-        let is_drained = is_all && taken == chunks.len();
-        chunks.truncate(taken);
-        self.piece_bytes =
-            (2 * chunks.iter().map(|chunk| chunk.bytes).sum::<u64>()).clamp(FIRST_PIECE_BYTES, PIECE_BYTES);
-        Ok((chunks, is_drained))
+        Ok(())
     }
 
     /// Reads the chunks' rows and moves past them.
@@ -202,7 +135,7 @@ impl<'a> Changes<'a> {
         let Some(last) = chunks.last() else { return Ok(piece) };
         // For each member with rows: the intent that they follow, and how many they are.
         let mut expected = std::collections::BTreeMap::<usize, (Position, u64)>::new();
-        for (chunk, previous) in chunks.iter().zip([&self.cursor].into_iter().chain(chunks)) {
+        for (chunk, previous) in chunks.iter().zip([&self.cursor.chunk].into_iter().chain(chunks)) {
             for (source, rows) in &chunk.counts {
                 let has_started =
                     |member: &&usize| self.joinings[**member].start.is_some_and(|start| start < chunk.position);
@@ -240,10 +173,7 @@ impl<'a> Changes<'a> {
         let are_truncates = |a: &Change, b: &Change| [a.operation, b.operation] == [Operation::Truncate; 2];
         piece.changes.chunk_by_mut(are_truncates).for_each(|run| run.sort_by_key(|change| Reverse(change.member)));
 
-        self.cursor = last.clone();
-        if last.whole {
-            self.reached = checkpoint_at(last);
-        }
+        self.cursor.pass(last.clone());
         Ok(piece)
     }
 
@@ -254,7 +184,7 @@ impl<'a> Changes<'a> {
         );
         let batch = self
             .db
-            .run(&[Step::Read(sql!(self.schema.sql(&query), self.reached.position, last.position))])?
+            .run(&[Step::Read(sql!(self.schema.sql(&query), self.cursor.reached.position, last.position))])?
             .remove(0)
             .batch;
         let cell = |row, column| payload(self.schema.dialect(), &batch, row, column);
@@ -296,10 +226,6 @@ impl<'a> Changes<'a> {
         piece.batches[place] = member.convert(batch, |row| is_wanted[row])?;
         Ok(())
     }
-}
-
-fn checkpoint_at(chunk: &Chunk) -> Checkpoint {
-    Checkpoint { position: chunk.position, time: Some(chunk.time), token: Some(chunk.token) }
 }
 
 #[inline]

@@ -1,6 +1,7 @@
 //! Feeds yield a source's rows as pieces, already in the target's encoding.
 
 pub mod changes;
+mod cursor;
 mod joining;
 pub mod table;
 

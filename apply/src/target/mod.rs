@@ -5,6 +5,7 @@
 
 pub mod indexes;
 mod isolate;
+pub mod tables;
 
 use crate::feed::Piece;
 use crate::member::Members;

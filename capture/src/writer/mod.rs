@@ -208,9 +208,8 @@ impl<'a> Writer<'a> {
         self.write(self.next, statements)?;
         self.transaction.is_in_pieces = false;
         has_chunk.then(|| failpoint("capture.before_commit"));
-        self.end_own_transaction()?;
+        self.finish_writing(true)?;
         has_chunk.then(|| failpoint("capture.after_commit"));
-        self.empty_batches()?;
         Ok(self.stored.durable())
     }
 
@@ -228,13 +227,14 @@ impl<'a> Writer<'a> {
         let statements = self.close_chunk(false, self.transaction.position, self.transaction.time)?;
         self.write(self.stored, statements)?;
         self.transaction.is_in_pieces = true;
-        if self.schema.dialect().capabilities().single_writer {
-            self.end_own_transaction()?;
+        let holds_up_others = self.schema.dialect().capabilities().single_writer;
+        self.finish_writing(holds_up_others)?;
+        if holds_up_others {
             // An application that waits for the lock polls for it, and must find it free.
             std::thread::sleep(started.elapsed() / 4);
         }
         failpoint("capture.after_piece");
-        self.empty_batches()
+        Ok(())
     }
 
     /// Returns the statements that account for the gathered rows, and starts the next chunk.
@@ -280,19 +280,18 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
-    fn end_own_transaction(&mut self) -> Result<()> {
-        self.has_begun = false;
-        self.db.execute("COMMIT").map(drop)
-    }
-
-    fn empty_batches(&mut self) -> Result<()> {
+    /// Empties the batches that were written, and does the upkeep that their tables need.
+    fn finish_writing(&mut self, commits: bool) -> Result<()> {
+        let mut statements = Vec::from_iter(commits.then(|| Sql::from("COMMIT")));
+        self.has_begun = !commits;
         let mut empty = |rows: &mut Rows| {
             let bytes = std::mem::replace(&mut rows.batch, Batch::new(rows.into.fields.len())).size();
-            self.db.appended(&rows.into.table, bytes)
+            statements.extend(self.db.appended(&rows.into.table, bytes));
         };
         for place in self.touched.drain(..) {
-            self.changes[place].iter_mut().try_for_each(|changes| empty(&mut changes.rows))?;
+            self.changes[place].iter_mut().for_each(|changes| empty(&mut changes.rows));
         }
-        empty(&mut self.units_of_work)
+        empty(&mut self.units_of_work);
+        self.db.execute_all(statements)
     }
 }

@@ -116,30 +116,30 @@ impl Schema {
         text.replace("ASN.", &qualifier).replace("{NOW}", self.dialect.control_types().now)
     }
 
-    /// Fails if the tables are of a format that this release does not know.
-    pub fn has(&self, db: &mut dyn Session, part: Part) -> Result<bool> {
-        if db.describe_one(&self.table("CAPPLY_VERSION"))?.is_none() {
-            return Ok(false);
+    /// The names of the parts that are there. Fails if any is of a format that this release does not know.
+    fn parts(&self, db: &mut dyn Session) -> Result<Vec<String>> {
+        if !db.exists(self.dialect.find_table(&self.table("CAPPLY_VERSION")))? {
+            return Ok(Vec::new());
         }
-        match db.value(sql!(self.sql("SELECT VERSION FROM ASN.CAPPLY_VERSION WHERE PART = ?"), part.name()))? {
-            None => Ok(false),
-            Some(FORMAT_VERSION) => Ok(true),
-            Some(other) => Err(Error::setup(
+        db.query_map(self.sql("SELECT VERSION, PART FROM ASN.CAPPLY_VERSION"), |row| match row.get()? {
+            FORMAT_VERSION => row.get(),
+            other => Err(Error::setup(
                 format!("the control tables have format {other}, and this release knows format {FORMAT_VERSION}"),
                 "upgrade capply",
             )),
-        }
+        })
+    }
+
+    pub fn has(&self, db: &mut dyn Session, part: Part) -> Result<bool> {
+        Ok(self.parts(db)?.contains(&part.name()))
     }
 
     /// The statements that make those of the parts that are missing.
     pub fn missing(&self, db: &mut dyn Session, parts: &[Part]) -> Result<Vec<Sql>> {
-        let mut statements: Vec<Sql> = db.create_schema(&self.owner())?.into_iter().map(Into::into).collect();
-        for &part in [Part::Common].iter().chain(parts) {
-            if !self.has(db, part)? {
-                statements.extend(self.definition(part));
-            }
-        }
-        Ok(statements)
+        let present = self.parts(db)?;
+        let schema = if present.is_empty() { db.create_schema(&self.owner())? } else { None };
+        let absent = [Part::Common].iter().chain(parts).filter(|part| !present.contains(&part.name()));
+        Ok(schema.into_iter().map(Sql::from).chain(absent.flat_map(|&part| self.definition(part))).collect())
     }
 
     /// Makes those of the parts that are missing, and tells whether any was.

@@ -3,7 +3,7 @@
 use super::Schema;
 use crate::data::{Position, TableName};
 use crate::engine::{Session, Sql};
-use crate::{Result, sql};
+use crate::{Error, Result, sql};
 use foldhash::HashMap;
 use std::fmt;
 
@@ -137,6 +137,11 @@ impl Set {
         let tables = MEMBER_TABLES.into_iter().chain(["CAPPLY_SET", "IBMSNAP_SUBS_SET"]);
         let rows = tables.map(|table| self.id.restrict(schema, sql!(format!("DELETE FROM ASN.{table} WHERE"))));
         rows.chain([super::problem::clear(schema, &self.id.job())]).collect()
+    }
+
+    /// The error for changes that none of its members can get any more.
+    pub fn gap(&self, cause: impl fmt::Display) -> Error {
+        Error::gap(cause, format!("run `capply refresh {} '*' --set {}`", self.source_server, self.id))
     }
 
     /// The position that Apply last reported.

@@ -52,6 +52,8 @@ pub trait Dialect: Sync {
     fn yield_to_others(&self) -> Option<&'static str>;
     /// Wakes `Session::await_notice` when the transaction commits.
     fn notify(&self, channel: &str) -> Option<Sql>;
+    /// Returns a row if the table exists.
+    fn find_table(&self, table: &TableName) -> Sql;
     /// Reads `Table::stamp` again.
     fn stamp(&self, table: &TableName) -> Sql;
 

@@ -129,8 +129,8 @@ pub trait Session: Send {
     /// The indexes of a table that can be dropped and made again with nothing lost.
     fn indexes_to_set_aside(&mut self, table: &TableName) -> Result<Vec<SetAside>>;
 
-    /// Tells the engine that a table with a range index has grown by `bytes`, outside any transaction.
-    fn appended(&mut self, table: &TableName, bytes: usize) -> Result<()>;
+    /// Notes that a table with a range index has grown by `bytes`. Returns any upkeep that is then due.
+    fn appended(&mut self, table: &TableName, bytes: usize) -> Option<Sql>;
     /// Removes the rows whose `column` is at most `through`, inside the caller's transaction. `few_remain` allows
     /// a way whose cost grows with the rows kept. Nobody else may be writing the table.
     fn prune(&mut self, table: &TableName, column: &str, through: Position, few_remain: bool) -> Result<Pruned>;

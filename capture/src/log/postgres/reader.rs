@@ -28,7 +28,7 @@ pub struct Reader {
     route: Option<Route>,
     /// The rest of the stretch, which the server is already decoding.
     next_route: Option<Route>,
-    /// False once a query has found nothing or has been refused, as when its result outgrows `temp_file_limit`.
+    /// The last stretch held something, and its query was not refused, as when it outgrows `temp_file_limit`.
     may_query: bool,
     decoder: Decoder,
     /// Any standby counts as synchronous here, and commits would wait for us if we said what we had stored.
@@ -62,7 +62,7 @@ impl Reader {
             route: Some(router.open(&mut *db, from, true)?),
             router,
             next_route: None,
-            may_query: true,
+            may_query: false,
             must_not_report: any_standby_is_synchronous(&mut *db)?,
             decoder: Decoder::new(db, &slot.schema, if is_binary { Encoding::Binary } else { Encoding::Text }, stop)?,
             opened: (from, now),
@@ -86,7 +86,11 @@ impl Reader {
     /// Returns early at the end of a stretch, so that all of it is stored before the slot moves on.
     fn follow(&mut self, writer: &mut Writer<'_>, wait: Duration) -> Result<()> {
         if self.route.is_none() {
-            self.route = Some(self.router.open(&mut *self.decoder.catalog, self.released, self.may_query)?);
+            self.route = Some(self.router.open(
+                &mut *self.decoder.catalog,
+                self.released,
+                std::mem::take(&mut self.may_query),
+            )?);
         }
         let (deadline, mut has_waited) = (Instant::now() + wait, false);
         while let Some(route) = &mut self.route {
@@ -94,26 +98,31 @@ impl Reader {
             if is_between && writer.must_commit() {
                 break;
             }
-            match route.stream.take() {
+            let received = route.stream.take();
+            // A query has let go of the slot by the time that it answers.
+            if let Some(end) = route.stretch_end.take_if(|_| matches!(received, Ok(Some(_)))) {
+                self.next_route = Some(self.router.query(end)?);
+            }
+            match received {
                 Ok(Some(Received::Data(message))) => {
-                    // A query has let go of the slot by the time that it answers.
-                    if let Some(end) = route.stretch_end.take() {
-                        self.next_route = Some(self.router.query(end)?);
-                    }
+                    self.may_query = true;
                     self.decoder.take(message, writer)?;
                 }
                 Ok(Some(Received::Passed(offset))) if is_between => writer.passed(offset),
                 Ok(Some(Received::Passed(_))) => {}
                 Ok(Some(Received::End)) => {
                     writer.passed(route.end.unwrap_or(0));
-                    self.may_query = route.stretch_end.is_none();
                     self.route = self.next_route.take();
                 }
                 Ok(None) => {
                     let left = deadline.saturating_duration_since(Instant::now());
                     match writer.patience() {
-                        Some(patience) if !patience.is_zero() => route.stream.gather(patience)?,
-                        _ if !is_between && writer.is_in_pieces() => route.stream.gather(Stop::PATIENCE)?,
+                        Some(patience) if !patience.is_zero() => {
+                            if !route.stream.gather(patience)? && is_between && writer.pace.at_least.is_zero() {
+                                break;
+                            }
+                        }
+                        _ if !is_between && writer.is_in_pieces() => drop(route.stream.gather(Stop::PATIENCE)?),
                         _ if !is_between => route.stream.wait(Stop::PATIENCE)?,
                         None if !(has_waited && left.is_zero()) => route.stream.wait(left)?,
                         _ => break,

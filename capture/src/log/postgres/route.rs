@@ -41,13 +41,11 @@ impl Router {
 
     /// `from` must be stored: the slot is moved there.
     pub fn open(&self, db: &mut dyn Session, from: u64, may_query: bool) -> Result<Route> {
-        let advance = "SELECT pg_replication_slot_advance(slot_name, ?::pg_lsn) FROM pg_replication_slots
-                       WHERE slot_name = ? AND (active OR confirmed_flush_lsn < ?::pg_lsn)";
-        once_slot_is_free(|| db.execute(sql!(advance, lsn(from), &self.name, lsn(from))))?;
-        let bounds = "SELECT (restart_lsn - '0/0')::bigint, (pg_current_wal_flush_lsn() - '0/0')::bigint
-                      FROM pg_replication_slots WHERE slot_name = ? AND restart_lsn IS NOT NULL";
-        let bounds = db.query_first(sql!(bounds, &self.name), |row| Ok((row.get::<u64>()?, row.get::<u64>()?)))?;
-        let (restart, flushed) = bounds.ok_or_else(|| Error::stale("the slot is gone"))?;
+        let (mut restart, mut flushed) = self.advance(db, from, false)?;
+        if from.saturating_sub(restart) >= LEAST_BACKLOG {
+            // The restart point moves only one step past what was confirmed before the call.
+            (restart, flushed) = self.advance(db, from, true)?;
+        }
         let stretch = flushed.saturating_sub(from).min(LONGEST_STRETCH);
         if may_query && stretch >= LEAST_BACKLOG && from.saturating_sub(restart) <= stretch {
             return Ok(Route { stretch_end: Some(from + stretch), ..self.query(from + stretch / HEAD_SHARE)? });
@@ -62,6 +60,17 @@ impl Router {
         let stream =
             once_slot_is_free(|| ReplicationStream::live(&self.slot.address, &self.label, &command, &self.stop))?;
         Ok(Route { stream, end: None, stretch_end: None })
+    }
+
+    /// Returns the slot's restart point and the end of the log.
+    fn advance(&self, db: &mut dyn Session, to: u64, again: bool) -> Result<(u64, u64)> {
+        let advance = "SELECT pg_replication_slot_advance(slot_name, ?::pg_lsn) FROM pg_replication_slots
+                       WHERE slot_name = ? AND (active OR ? OR confirmed_flush_lsn < ?::pg_lsn)";
+        once_slot_is_free(|| db.execute(sql!(advance, lsn(to), &self.name, again, lsn(to))))?;
+        let bounds = "SELECT (restart_lsn - '0/0')::bigint, (pg_current_wal_flush_lsn() - '0/0')::bigint
+                      FROM pg_replication_slots WHERE slot_name = ? AND restart_lsn IS NOT NULL";
+        db.query_first(sql!(bounds, &self.name), |row| Ok((row.get()?, row.get()?)))?
+            .ok_or_else(|| Error::stale("the slot is gone"))
     }
 
     /// Yields every transaction from the slot's position up to `end`, and leaves the slot where it is.

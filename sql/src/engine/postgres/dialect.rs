@@ -57,6 +57,10 @@ impl Dialect for PostgresDialect {
         Some(sql!("SELECT pg_notify(?, '')", channel))
     }
 
+    fn find_table(&self, table: &TableName) -> Sql {
+        sql!("SELECT 1 WHERE to_regclass(?) IS NOT NULL", table.quoted())
+    }
+
     fn stamp(&self, table: &TableName) -> Sql {
         let query = "SELECT sum(xmin::text::bigint)::bigint FROM pg_catalog.pg_attribute
                      WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped";

@@ -64,12 +64,13 @@ impl ReplicationStream {
         self.wire.await_message(timeout).map(drop)
     }
 
-    /// Receives more, in no hurry.
-    pub fn gather(&mut self, timeout: Duration) -> Result<()> {
+    /// Receives more, in no hurry. False if the server has paused.
+    pub fn gather(&mut self, timeout: Duration) -> Result<bool> {
+        let timeout = timeout.min(DRAIN_INTERVAL);
         if self.is_live && !self.wire.await_message(Duration::ZERO)? {
-            std::thread::sleep(timeout.min(DRAIN_INTERVAL));
+            std::thread::sleep(timeout);
         }
-        self.wait(if self.is_live { Duration::ZERO } else { timeout })
+        self.wire.await_message(if self.is_live { Duration::ZERO } else { timeout })
     }
 
     /// The next of the messages that have been received.

@@ -162,14 +162,14 @@ impl Session for Postgres {
         storage::indexes_to_set_aside(self, table)
     }
 
-    fn appended(&mut self, table: &TableName, bytes: usize) -> Result<()> {
+    fn appended(&mut self, table: &TableName, bytes: usize) -> Option<Sql> {
         let pending = self.unsummarised.entry(table.clone()).or_default();
         *pending += bytes;
         if *pending < SUMMARISE_BYTES {
-            return Ok(());
+            return None;
         }
         *pending = 0;
-        storage::summarise(self, table)
+        Some(storage::summarise(table))
     }
 
     fn prune(&mut self, table: &TableName, column: &str, through: Position, few_remain: bool) -> Result<Pruned> {

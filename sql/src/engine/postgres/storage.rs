@@ -2,7 +2,7 @@
 
 use super::catalog::QUALIFY_NAMES;
 use crate::data::{Encoding, Field, Position, TableName};
-use crate::engine::{Destination, Pruned, Session, SetAside, Step, Write};
+use crate::engine::{Destination, Pruned, Session, SetAside, Sql, Step, Write};
 use crate::{Error, Result, sql};
 
 const REWRITE_FROM_BYTES: i64 = 128 << 10;
@@ -37,11 +37,11 @@ pub(super) fn prune(
 }
 
 /// Every reader scans all the pages that the range index has not summarised yet.
-pub(super) fn summarise(db: &mut dyn Session, table: &TableName) -> Result<()> {
+pub(super) fn summarise(table: &TableName) -> Sql {
     let query = "SELECT brin_summarize_new_values(c.oid) FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
                  WHERE i.indrelid = to_regclass(?) AND pg_has_role(c.relowner, 'USAGE')
                    AND c.relam = (SELECT oid FROM pg_am WHERE amname = 'brin')";
-    db.execute(sql!(query, table.quoted())).map(drop)
+    sql!(query, table.quoted())
 }
 
 /// Leaves out any index that has something which its definition would not bring back, or that something rests on.

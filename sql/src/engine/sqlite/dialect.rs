@@ -54,6 +54,10 @@ impl Dialect for SqliteDialect {
         None
     }
 
+    fn find_table(&self, table: &TableName) -> Sql {
+        crate::sql!("SELECT 1 FROM sqlite_schema WHERE type = 'table' AND name = ? COLLATE NOCASE", &table.name)
+    }
+
     fn stamp(&self, _table: &TableName) -> Sql {
         "PRAGMA schema_version".into()
     }

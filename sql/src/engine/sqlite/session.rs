@@ -227,8 +227,8 @@ impl Session for Sqlite {
         Ok(Vec::new())
     }
 
-    fn appended(&mut self, _table: &TableName, _bytes: usize) -> Result<()> {
-        Ok(())
+    fn appended(&mut self, _table: &TableName, _bytes: usize) -> Option<Sql> {
+        None
     }
 
     fn prune(&mut self, table: &TableName, column: &str, through: Position, _few_remain: bool) -> Result<Pruned> {

@@ -1,0 +1,117 @@
+//! IBMSNAP_APPLYTRAIL, and the events that each get a row there.
+
+use crate::feed::Change;
+use capply_sql::control::subscription::{self, Member, MemberState, Set};
+use capply_sql::control::trace::{self, Level, capped, storable};
+use capply_sql::control::{Schema, problem};
+use capply_sql::data::{Operation, TableName};
+use capply_sql::engine::{Session, Sql};
+use capply_sql::{Error, Result, sql};
+use jiff::Timestamp;
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Default)]
+pub struct Tally {
+    inserted: u64,
+    updated: u64,
+    deleted: u64,
+    pub members: BTreeSet<usize>,
+    pub reworked: BTreeMap<TableName, u64>,
+    pub synchronised: Vec<TableName>,
+}
+
+impl Tally {
+    pub fn count(&mut self, changes: &[Change]) {
+        for run in changes.chunk_by(|a, b| (a.member, a.operation) == (b.member, b.operation)) {
+            self.members.insert(run[0].member);
+            match run[0].operation {
+                Operation::Insert => self.inserted += run.len() as u64,
+                Operation::Update => self.updated += run.len() as u64,
+                Operation::Delete => self.deleted += run.len() as u64,
+                Operation::Truncate => {}
+            }
+        }
+    }
+
+    pub(super) fn add(&mut self, other: Self) {
+        self.inserted += other.inserted;
+        self.updated += other.updated;
+        self.deleted += other.deleted;
+        self.members.extend(other.members);
+        self.synchronised.extend(other.synchronised);
+        other.reworked.into_iter().for_each(|(table, rows)| *self.reworked.entry(table).or_default() += rows);
+    }
+}
+
+pub(super) enum Outcome<'a> {
+    Applied,
+    Loaded,
+    Failed(&'a Error, Option<&'a Member>),
+}
+
+pub(super) fn trail_row(schema: &Schema, set: &Set, since: Timestamp, tally: &Tally, outcome: Outcome<'_>) -> Sql {
+    let insert = "INSERT INTO ASN.IBMSNAP_APPLYTRAIL (FULL_REFRESH, EFFECTIVE_MEMBERS, SET_INSERTED, SET_UPDATED, SET_DELETED, SET_REWORKED,
+                    STATUS, LASTRUN, SOURCE_OWNER, SOURCE_TABLE, TARGET_OWNER, TARGET_TABLE, SQLSTATE, APPERRM,
+                    APPLY_QUAL, SET_NAME, LASTSUCCESS, SYNCHPOINT, SYNCHTIME, SOURCE_SERVER, TARGET_SERVER, CAPTURE_SCHEMA, COMMIT_COUNT)
+                  SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,
+                    APPLY_QUAL, SET_NAME, LASTSUCCESS, SYNCHPOINT, SYNCHTIME, SOURCE_SERVER, TARGET_SERVER, CAPTURE_SCHEMA, COMMIT_COUNT
+                  FROM ASN.IBMSNAP_SUBS_SET WHERE";
+    let (error, member) =
+        if let Outcome::Failed(error, member) = outcome { (Some(error), member) } else { (None, None) };
+    let (source, target) =
+        (member.map(|member| &member.source), member.map(|member| member.target.clone()).unwrap_or_default());
+    let row = sql!(
+        insert,
+        matches!(outcome, Outcome::Loaded),
+        tally.members.len(),
+        capped(tally.inserted),
+        capped(tally.updated),
+        capped(tally.deleted),
+        capped(tally.reworked.values().sum()),
+        error.map_or(0, |_| -1),
+        since,
+        source.map(|table| &table.schema),
+        source.map(|table| &table.name),
+        target.schema,
+        target.name,
+        error.and_then(Error::sqlstate),
+        error.map(|error| storable(&error.to_string(), 760)),
+    );
+    set.id.restrict(schema, row)
+}
+
+/// Marks the set as failed. An error that merely repeats adds no trail row.
+pub fn failure(db: &mut dyn Session, set: &Set, since: Timestamp, error: &Error, level: Level) -> Result<()> {
+    let schema = Schema::asn(db.dialect());
+    db.transaction(|db| {
+        let is_defined = db.execute(
+            set.id.restrict(&schema, sql!("UPDATE ASN.IBMSNAP_SUBS_SET SET STATUS = -1, LASTRUN = ? WHERE", since)),
+        )? > 0;
+        if !is_defined || !problem::record(db, &schema, &set.id.job(), error)? {
+            return Ok(());
+        }
+        let members = subscription::members(db, &schema, &set.id)?;
+        let member = members.iter().find(|member| Some(&member.target) == error.target());
+        let message = trace::apply(&schema, &set.id.qualifier, level, &format!("set {}: {error}", set.id));
+        db.execute_all([trail_row(&schema, set, since, &Tally::default(), Outcome::Failed(error, member)), message])
+    })
+}
+
+/// A set that has failed stays so until its load succeeds.
+pub fn loading(db: &mut dyn Session, set: &Set) -> Result<()> {
+    let update = sql!("UPDATE ASN.IBMSNAP_SUBS_SET SET STATUS = 1 WHERE STATUS <> -1 AND");
+    db.execute(set.id.restrict(&Schema::asn(db.dialect()), update)).map(drop)
+}
+
+pub fn loaded(db: &mut dyn Session, set: &Set, since: Timestamp, tables: &[TableName], rows: u64) -> Result<()> {
+    let (schema, seconds) = (Schema::asn(db.dialect()), Timestamp::now().duration_since(since).as_secs_f64());
+    let tally = Tally { inserted: rows, members: (0..tables.len()).collect(), ..Tally::default() };
+    let what = if let [table] = tables { table.to_string() } else { format!("{} tables", tables.len()) };
+    let message = format!("set {}: loaded {what}, {rows} rows, in {seconds:.1} s", set.id);
+    let advance = |table| subscription::advance(&schema, &set.id, table, MemberState::New, MemberState::Loaded);
+    db.commit_all(tables.iter().map(advance).chain([
+        problem::clear(&schema, &set.id.job()),
+        trail_row(&schema, set, since, &tally, Outcome::Loaded),
+        trace::apply(&schema, &set.id.qualifier, Level::Info, &message),
+    ]))
+}
