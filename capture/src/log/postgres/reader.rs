@@ -26,7 +26,7 @@ pub struct Reader {
     router: Router,
     /// `None` between two stretches of the log.
     route: Option<Route>,
-    /// The rest of the stretch, which the server is already decoding.
+    /// The next part of the stretch, which the server is already decoding.
     next_route: Option<Route>,
     /// The last stretch held something, and its query was not refused, as when it outgrows `temp_file_limit`.
     may_query: bool,
@@ -100,8 +100,8 @@ impl Reader {
             }
             let received = route.stream.take();
             // A query has let go of the slot by the time that it answers.
-            if let Some(end) = route.stretch_end.take_if(|_| matches!(received, Ok(Some(_)))) {
-                self.next_route = Some(self.router.query(end)?);
+            if !route.later_ends.is_empty() && matches!(received, Ok(Some(_))) {
+                self.next_route = Some(self.router.query(&std::mem::take(&mut route.later_ends))?);
             }
             match received {
                 Ok(Some(Received::Data(message))) => {

@@ -11,8 +11,9 @@ use capply_sql::{Error, Result, Stop, sql};
 
 const LEAST_BACKLOG: u64 = 16 << 20;
 const LONGEST_STRETCH: u64 = 512 << 20;
-/// A stretch opens with a query for this part of it, so that there is work to do while the whole is decoded.
-const HEAD_SHARE: u64 = 4;
+/// A stretch is fetched in these parts of its length, each from its start, so that while one is decoded there is
+/// work to do on the one before.
+const PARTS: [u64; 3] = [12, 3, 1];
 
 pub struct Router {
     slot: Slot,
@@ -26,8 +27,8 @@ pub struct Router {
 pub struct Route {
     pub stream: ReplicationStream,
     pub end: Option<u64>,
-    /// The end of the stretch that this is the head of.
-    pub stretch_end: Option<u64>,
+    /// The ends of the queries that follow it in its stretch.
+    pub later_ends: Vec<u64>,
 }
 
 fn lsn(offset: u64) -> String {
@@ -48,7 +49,7 @@ impl Router {
         }
         let stretch = flushed.saturating_sub(from).min(LONGEST_STRETCH);
         if may_query && stretch >= LEAST_BACKLOG && from.saturating_sub(restart) <= stretch {
-            return Ok(Route { stretch_end: Some(from + stretch), ..self.query(from + stretch / HEAD_SHARE)? });
+            return self.query(&PARTS.map(|part| from + stretch / part));
         }
         let command = format!(
             "START_REPLICATION SLOT {} LOGICAL {} (proto_version '1', publication_names '{}', binary '{}')",
@@ -59,31 +60,31 @@ impl Router {
         );
         let stream =
             once_slot_is_free(|| ReplicationStream::live(&self.slot.address, &self.label, &command, &self.stop))?;
-        Ok(Route { stream, end: None, stretch_end: None })
+        Ok(Route { stream, end: None, later_ends: Vec::new() })
     }
 
-    /// Returns the slot's restart point and the end of the log.
+    /// A short way is not worth the call, which reads the log too. Returns the slot's restart point and the end of the log.
     fn advance(&self, db: &mut dyn Session, to: u64, again: bool) -> Result<(u64, u64)> {
         let advance = "SELECT pg_replication_slot_advance(slot_name, ?::pg_lsn) FROM pg_replication_slots
-                       WHERE slot_name = ? AND (active OR ? OR confirmed_flush_lsn < ?::pg_lsn)";
-        once_slot_is_free(|| db.execute(sql!(advance, lsn(to), &self.name, again, lsn(to))))?;
+                       WHERE slot_name = ? AND (active OR ? OR ?::pg_lsn - confirmed_flush_lsn >= ?)";
+        once_slot_is_free(|| db.execute(sql!(advance, lsn(to), &self.name, again, lsn(to), LEAST_BACKLOG)))?;
         let bounds = "SELECT (restart_lsn - '0/0')::bigint, (pg_current_wal_flush_lsn() - '0/0')::bigint
                       FROM pg_replication_slots WHERE slot_name = ? AND restart_lsn IS NOT NULL";
         db.query_first(sql!(bounds, &self.name), |row| Ok((row.get()?, row.get()?)))?
             .ok_or_else(|| Error::stale("the slot is gone"))
     }
 
-    /// Yields every transaction from the slot's position up to `end`, and leaves the slot where it is.
-    pub fn query(&self, end: u64) -> Result<Route> {
+    /// Yields every transaction from the slot's position up to the first of `ends`, and leaves the slot where it is.
+    pub fn query(&self, ends: &[u64]) -> Result<Route> {
         let query = format!(
             "SELECT data FROM pg_logical_slot_peek_binary_changes('{}', '{}', NULL,
                'proto_version', '1', 'publication_names', '{}', 'binary', '{}')",
             self.name,
-            lsn(end),
+            lsn(ends[0]),
             self.slot.publication,
             self.is_binary
         );
         let stream = ReplicationStream::query(&self.slot.address, &self.label, &query, &self.stop)?;
-        Ok(Route { stream, end: Some(end), stretch_end: None })
+        Ok(Route { stream, end: Some(ends[0]), later_ends: ends[1..].to_vec() })
     }
 }
