@@ -12,12 +12,16 @@ pub fn add(suite: &mut Suite) {
     let small_memory = &["logical_decoding_work_mem = '64kB'", "wal_sender_timeout = '2s'"];
     suite.add(PG_TO_PG.with_source_settings(small_memory).in_both_modes(), large_transaction_with_a_savepoint);
     suite.add(PG_TO_PG.with_source_settings(&[]), capture_is_never_a_synchronous_standby);
+    suite.add(PG_TO_PG.on_separate_servers(), backlog_is_read_by_query_and_then_streamed);
+    let no_room = &["temp_file_limit = 0"];
+    suite.add(PG_TO_PG.with_source_settings(no_room), backlog_that_no_query_may_hold_is_streamed);
     suite.add(FROM_PG, transactions_arrive_in_commit_order);
     suite.add(PG_TO_PG.on_separate_servers(), idle_tables_hold_no_log);
     suite.add(PG_TO_SQLITE, stopped_apply_holds_no_log);
     suite.add(PG_TO_PG, own_writes_feed_no_loop);
     suite.add(PG_TO_PG, another_publication_covers_our_tables);
     suite.add(PG_TO_PG, rows_from_another_replicator_are_captured);
+    suite.add(FROM_PG, generated_columns_never_fail_the_application);
     suite.add(PG_TO_PG, registration_asks_the_least);
     suite.add(PG_TO_PG, registration_does_not_queue_the_application);
     suite.add(PG_TO_PG, inheritance_child_is_not_mixed_into_its_parent);
@@ -35,6 +39,48 @@ fn large_transaction_with_a_savepoint(rig: &mut Rig) {
     rig.sync();
     rig.assert_converged();
     rig.change("DELETE FROM t");
+}
+
+/// Writes `transactions` transactions of about 1 MB each, with no key that could hide a doubled row.
+fn write_backlog(rig: &Rig, transactions: u32) {
+    rig.replicate("CREATE TABLE n(a integer, pad text); ALTER TABLE n ALTER pad SET STORAGE EXTERNAL");
+    rig.source.run(&format!(
+        "DO $$ BEGIN FOR turn IN 1..{transactions} LOOP
+           INSERT INTO n SELECT turn, repeat('x', 100000) FROM generate_series(1, 10); COMMIT;
+         END LOOP; END $$"
+    ));
+}
+
+fn backlog_is_read_by_query_and_then_streamed(rig: &mut Rig) {
+    write_backlog(rig, 30);
+    rig.cli.crash_at("capture.after_commit", "capture SRC");
+    let programs = rig.start();
+    rig.wait();
+    rig.source.await_row("pg_stat_replication WHERE state = 'streaming'");
+    rig.source.run("DELETE FROM n WHERE a = 1");
+    rig.await_recovery();
+    programs.stop();
+}
+
+fn backlog_that_no_query_may_hold_is_streamed(rig: &mut Rig) {
+    write_backlog(rig, 80);
+    rig.sync();
+    assert!(rig.source.server().log().contains("temp_file_limit"), "no query was refused");
+    assert_eq!(rig.target.line("SELECT count(*), count(DISTINCT a) FROM n"), "800|80");
+}
+
+/// Release 18 refuses updates when a replica identity holds a generated column that is not published.
+fn generated_columns_never_fail_the_application(rig: &mut Rig) {
+    rig.replicate("CREATE TABLE n(a int, g int GENERATED ALWAYS AS (a * 2) STORED); INSERT INTO n VALUES (1)");
+    rig.change("UPDATE n SET a = 2");
+    // Only that release has virtual columns, which cannot be published.
+    if rig.source.connect().try_run("CREATE TABLE v(a int, g int GENERATED ALWAYS AS (a * 2) VIRTUAL)").is_ok() {
+        rig.cli.fails("member add S1 v", &["virtual"]);
+        rig.source.run("ALTER TABLE v ADD PRIMARY KEY (a); INSERT INTO v VALUES (1)");
+        rig.cli.run("member add S1 v");
+        rig.catch_up();
+        rig.change("UPDATE v SET a = 2");
+    }
 }
 
 /// With `*`, any log reader would count as the standby that commits wait for.

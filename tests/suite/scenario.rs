@@ -97,7 +97,10 @@ impl Suite {
     pub fn run(self) -> Conclusion {
         // Unlike libtest, the runner captures no output, so a failure is kept for the closing report.
         panic::set_hook(Box::new(|panic| LAST_PANIC.set(panic.to_string())));
-        libtest_mimic::run(&Arguments::from_args(), self.trials)
+        let mut arguments = Arguments::from_args();
+        // Scenarios spend much of their time waiting for programs and servers.
+        arguments.test_threads.get_or_insert(2 * std::thread::available_parallelism().map_or(1, usize::from));
+        libtest_mimic::run(&arguments, self.trials)
     }
 }
 

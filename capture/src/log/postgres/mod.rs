@@ -79,7 +79,10 @@ impl Method for Slot {
         } else if db.exists(sql!("SELECT 1 FROM pg_publication WHERE pubname = ?", &self.publication))? {
             vec![format!("ALTER PUBLICATION {name} ADD TABLE {signals}").into()]
         } else {
-            vec![format!("CREATE PUBLICATION {name} FOR TABLE {signals}").into()]
+            // From release 18, updates fail if the replica identity holds a generated column that is not published.
+            let is_18 = db.exists("SELECT 1 WHERE current_setting('server_version_num')::int >= 180000")?;
+            let options = if is_18 { " WITH (publish_generated_columns = stored)" } else { "" };
+            vec![format!("CREATE PUBLICATION {name} FOR TABLE {signals}{options}").into()]
         })
     }
 

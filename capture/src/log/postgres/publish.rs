@@ -42,6 +42,9 @@ pub fn attach(
     // A new registration starts from the table as it is now.
     state.seen.take_if(|seen| seen.registration != source.id);
     let mut attachment = Attachment::default();
+    let is_virtual =
+        "SELECT attname FROM pg_attribute WHERE attrelid = to_regclass(?) AND attgenerated = 'v' AND NOT attisdropped";
+    let virtual_column: Option<String> = db.value(sql!(is_virtual, name.quoted()))?;
     for mut leaf in db.query(sql!(LEAVES, name.quoted(), name.quoted()))? {
         let (id, leaf_name, identity): (u32, String, String) = (leaf.get()?, leaf.get()?, leaf.get()?);
         if !leaf.get::<bool>()? {
@@ -51,7 +54,16 @@ pub fn attach(
         let (index, identifying): (Option<String>, String) = (leaf.get()?, leaf.get()?);
         let identifying: Vec<String> = serde_json::from_str(&identifying)?;
         let logs_key = !shape.key.is_empty() && shape.key.iter().all(|column| identifying.contains(column));
-        if identity != "f" && (whole_rows || shape.before_images || !logs_key) {
+        let needs_full = shape.before_images || !logs_key;
+        if let Some(column) = virtual_column.as_ref().filter(|_| needs_full || identity == "f") {
+            let cause =
+                format!("{name} must log whole rows, and with its virtual column {column} its updates would then fail");
+            return Err(Error::setup(
+                cause,
+                "make the column STORED, or use a primary key and the default replica identity",
+            ));
+        }
+        if identity != "f" && (needs_full || (whole_rows && virtual_column.is_none())) {
             attachment.statements.push(format!("ALTER TABLE {leaf_name} REPLICA IDENTITY FULL").into());
             attachment
                 .notes

@@ -1,6 +1,6 @@
 //! Works out which registration a relation in the log belongs to, and where its columns lie.
 
-use super::message::Relation;
+use super::message::{Relation, RelationColumn};
 use super::watch::{LogState, Seen};
 use crate::sources::Sources;
 use capply_sql::Result;
@@ -65,7 +65,8 @@ pub fn fit(relation: &Relation, source: &Registration, seen: &Seen) -> Result<Ve
             return Err(format!("column {} has another type", column.name));
         }
     }
-    if !shape.listed && columns.len() != relation.columns.len() {
+    let is_known = |column: &RelationColumn| shape.columns.iter().any(|known| known.name == column.name);
+    if !shape.listed && !relation.columns.iter().all(is_known) {
         return Err("a column was added".to_owned());
     }
     let is_logged = |name: &String| relation.columns.iter().any(|column| column.name == *name && column.is_key);
