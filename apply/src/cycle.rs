@@ -4,6 +4,7 @@ use crate::attempt::Attempt;
 use crate::feed::changes::Changes;
 use crate::member::Members;
 use crate::pipe::pipe;
+use crate::plan::plan;
 use crate::report::{Reporter, Tally};
 use crate::target::Target;
 use capply_sql::control::{Schema, progress};
@@ -22,10 +23,14 @@ pub fn run(
     let (schema, set) = (Schema::asn(attempt.target.dialect()), &attempt.set.id);
     let table = |member: usize| &members.list[member].target.name;
     let mut tally = Tally::default();
-    let follow = |send: &mut dyn FnMut(_) -> Result<()>| feed.follow(goal, attempt.delay, &attempt.stop, send);
-    pipe(&attempt.stop, follow, |piece| {
+    let follow = |send: &mut dyn FnMut(_) -> Result<()>| {
+        feed.follow(goal, attempt.delay, &attempt.stop, &mut |piece| {
+            send((plan(&members.layouts, &piece, &piece.changes, members.method), piece))
+        })
+    };
+    pipe(&attempt.stop, follow, |(planned, piece)| {
         let started = Instant::now();
-        target.write_changes(&piece)?;
+        target.write_changes(&piece, planned)?;
         tally.count(&piece.changes);
         let Some(end) = piece.end else { return Ok(()) };
         let reworked = target.take_reworked();

@@ -56,7 +56,7 @@ impl<'a> Changes<'a> {
             members.list.iter().zip(copies).map(|(member, copy)| Joining::new(member, copy)).collect();
         let verify =
             |db: &mut dyn Session| joining::verify(db, &schema, set, &members.list, &mut joinings, from.position);
-        let cursor = Cursor::find(&mut *db, &schema, (set, members.mode), from, verify)?;
+        let cursor = Cursor::find(&mut *db, &schema, (set, members.method), from, verify)?;
         Ok(Self {
             db,
             schema,

@@ -3,17 +3,18 @@
 //! The chunk at the set's position must still hold the token that the set saw there, which a restored source cannot
 //! repeat, and the chunks after it must have no hole.
 
+use crate::plan::Method;
 use capply_sql::control::Schema;
 use capply_sql::control::chunk::{self, Chunk};
 use capply_sql::control::progress::Checkpoint;
-use capply_sql::control::subscription::{Mode, Set};
+use capply_sql::control::subscription::Set;
 use capply_sql::data::Position;
 use capply_sql::engine::Session;
 use capply_sql::{Error, Result};
 
 /// Pieces double in size while there is a backlog: the target idles until the first is read.
 const FIRST_PIECE_BYTES: u64 = 1 << 20;
-const PIECE_BYTES: u64 = 12 << 20;
+const PIECE_BYTES: u64 = 20 << 20;
 const CHUNKS_A_READ: usize = 2000;
 
 pub struct Cursor {
@@ -31,7 +32,7 @@ impl Cursor {
     pub fn find(
         db: &mut dyn Session,
         schema: &Schema,
-        (set, mode): (&Set, Mode),
+        (set, method): (&Set, Method),
         from: Checkpoint,
         verify: impl FnOnce(&mut dyn Session) -> Result<Position>,
     ) -> Result<Self> {
@@ -48,7 +49,7 @@ impl Cursor {
             _ => return Err(restored(&set.source_server)),
         };
         // Unfolded, each update of a hot row must step over all its earlier versions in the transaction.
-        let most_piece_bytes = if mode == Mode::Merge { PIECE_BYTES } else { FIRST_PIECE_BYTES };
+        let most_piece_bytes = if method == Method::Fold { PIECE_BYTES } else { FIRST_PIECE_BYTES };
         let mut cursor =
             Self { chunk: Chunk::default(), reached: from, piece_bytes: FIRST_PIECE_BYTES, most_piece_bytes };
         cursor.pass(chunk);

@@ -10,6 +10,7 @@ use crate::attempt::Attempt;
 use crate::feed::{self, Change, Piece};
 use crate::member::{Members, refuse_rows};
 use crate::pipe::{first_cause, pipe};
+use crate::plan::Method;
 use crate::schedule::LoadProgress;
 use crate::target::{Target, indexes};
 use capply_sql::control::Schema;
@@ -127,7 +128,7 @@ impl<'a> Loader<'a> {
         let streams = std::thread::available_parallelism().map_or(1, usize::from).clamp(2, MOST_STREAMS);
         let invitation = load.invitation.as_deref().filter(|_| {
             let is_one_transaction =
-                self.has_readers || self.members.keys_checked.is_some() || self.members.are_watched;
+                self.has_readers || self.members.keys_checked.is_some() || self.members.method == Method::OneByOne;
             !large.is_empty() && !is_one_transaction && !attempt.target.dialect().capabilities().single_writer
         });
 

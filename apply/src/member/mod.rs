@@ -7,7 +7,7 @@ mod projection;
 
 pub use projection::Trailer;
 
-use crate::plan::Layout;
+use crate::plan::{Layout, Method};
 use capply_sql::control::Schema;
 use capply_sql::control::registration::{self, Registration};
 use capply_sql::control::subscription::{self, MemberState, Mode, Set};
@@ -34,9 +34,9 @@ pub struct Member {
 pub struct Members {
     /// Parents come before their children.
     pub(crate) list: Vec<Member>,
-    pub(crate) mode: Mode,
-    /// The target's triggers or cascades act on each row that is written.
-    pub(crate) are_watched: bool,
+    pub(crate) layouts: Vec<Layout>,
+    /// One by one if the target's triggers or cascades act on each row that is written.
+    pub(crate) method: Method,
     /// Some constraint could be checked at commit instead of at each write.
     pub(crate) defers_constraints: bool,
     /// The target's foreign keys are checked. Holds what would turn that off.
@@ -83,8 +83,12 @@ impl Members {
         let keys_checked =
             refusal.or_else(|| set.fire_triggers.then(|| "run the set without --fire-triggers".to_owned()));
         Ok(Self {
-            mode: if are_watched { Mode::Ordered } else { set.mode },
-            are_watched,
+            layouts: list.iter().map(|member| member.layout.clone()).collect(),
+            method: match set.mode {
+                _ if are_watched => Method::OneByOne,
+                Mode::Merge => Method::Fold,
+                Mode::Ordered => Method::Runs,
+            },
             defers_constraints: keys_checked.is_some(),
             keys_checked: keys_checked.filter(|_| list.iter().any(|member| !member.target.parents.is_empty())),
             list,

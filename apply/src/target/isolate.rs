@@ -6,8 +6,7 @@
 
 use super::{Setback, Target};
 use crate::feed::{Change, Piece};
-use crate::plan::{Method, plan, rework};
-use capply_sql::control::subscription::Mode;
+use crate::plan::{Method, Planned, plan, rework};
 use capply_sql::data::{Cell, Encoding, Operation};
 use capply_sql::{Error, ErrorKind, Result};
 
@@ -15,33 +14,42 @@ use capply_sql::{Error, ErrorKind, Result};
 const SHORT_RUN: usize = 2048;
 
 impl Target<'_> {
-    pub(super) fn settle(&mut self, piece: &Piece, reworks: bool) -> Result<()> {
-        let method = match (self.members.mode, self.members.are_watched && reworks) {
-            (_, true) => Method::OneByOne,
-            (Mode::Ordered, _) => Method::Runs,
-            (Mode::Merge, _) => Method::Fold,
-        };
-        self.settle_part(piece, &piece.changes, method, reworks)
-    }
-
-    fn settle_part(&mut self, piece: &Piece, changes: &[Change], method: Method, reworks: bool) -> Result<()> {
-        let planned = plan(&self.layouts, piece, changes, method);
+    /// `planned` is the plan of `changes` by `method`.
+    pub(super) fn settle(
+        &mut self,
+        piece: &Piece,
+        changes: &[Change],
+        (method, planned): (Method, Vec<Planned>),
+        reworks: bool,
+    ) -> Result<()> {
         let Some(mut setback) = self.attempt(piece, &planned)? else { return Ok(()) };
         let may_be_drift = !matches!(&setback, Setback::Refused(error) if error.kind() != ErrorKind::Duplicate);
         if reworks && may_be_drift {
-            let Some(again) = self.attempt(piece, &rework(&self.layouts, piece, planned))? else { return Ok(()) };
+            let Some(again) = self.attempt(piece, &rework(&self.members.layouts, piece, planned))? else {
+                return Ok(());
+            };
             setback = again;
         }
         match changes {
             [change] if method != Method::Fold => Err(self.blame(piece, *change, setback)?),
             _ if method == Method::Fold && changes.len() <= SHORT_RUN => {
-                self.settle_part(piece, changes, Method::Runs, reworks)
+                self.plan_and_settle(piece, changes, Method::Runs, reworks)
             }
             _ => {
                 let (first, second) = changes.split_at(changes.len() / 2);
-                [first, second].into_iter().try_for_each(|half| self.settle_part(piece, half, method, reworks))
+                [first, second].into_iter().try_for_each(|half| self.plan_and_settle(piece, half, method, reworks))
             }
         }
+    }
+
+    pub(super) fn plan_and_settle(
+        &mut self,
+        piece: &Piece,
+        changes: &[Change],
+        method: Method,
+        reworks: bool,
+    ) -> Result<()> {
+        self.settle(piece, changes, (method, plan(&self.members.layouts, piece, changes, method)), reworks)
     }
 
     /// Ends the transaction, and words the error.

@@ -9,7 +9,7 @@ pub mod tables;
 
 use crate::feed::Piece;
 use crate::member::Members;
-use crate::plan::{self, Layout, Planned};
+use crate::plan::{self, Method, Planned};
 use capply_sql::control::progress::{Checkpoint, Fence};
 use capply_sql::engine::{Rows, Session, Sql, Step, Write};
 use capply_sql::{Error, Result};
@@ -19,7 +19,6 @@ use std::collections::BTreeMap;
 pub struct Target<'a> {
     db: Box<dyn Session>,
     members: &'a Members,
-    layouts: Vec<Layout>,
     fence: Fence,
     /// The position that the row holds, as this transaction sees it.
     position: Checkpoint,
@@ -41,11 +40,9 @@ enum Setback {
 
 impl<'a> Target<'a> {
     pub fn new(db: Box<dyn Session>, members: &'a Members, fence: &Fence, position: Checkpoint) -> Self {
-        let layouts = members.list.iter().map(|member| member.layout.clone()).collect();
         Self {
             db,
             members,
-            layouts,
             fence: fence.clone(),
             position,
             next: None,
@@ -63,15 +60,15 @@ impl<'a> Target<'a> {
     }
 
     /// Writes changes, reworking those that do not find the target as the source was.
-    pub fn write_changes(&mut self, piece: &Piece) -> Result<()> {
+    pub fn write_changes(&mut self, piece: &Piece, planned: Vec<Planned>) -> Result<()> {
         self.next = Some(piece.end.unwrap_or(self.position));
-        self.settle(piece, true)
+        self.settle(piece, &piece.changes, (self.members.method, planned), true)
     }
 
     /// Writes loaded rows. One that is there already is an error.
     pub fn write_rows(&mut self, piece: &Piece) -> Result<()> {
         self.next = None;
-        self.settle(piece, false)
+        self.plan_and_settle(piece, &piece.changes, Method::Fold, false)
     }
 
     pub fn take_reworked(&mut self) -> BTreeMap<usize, u64> {
@@ -101,7 +98,7 @@ impl<'a> Target<'a> {
         let first_write = steps.len();
         steps.extend(plan.iter().map(|Planned { member, verb, rows, .. }| {
             Step::Write(Write {
-                into: &self.layouts[*member].into,
+                into: &self.members.layouts[*member].into,
                 verb,
                 batch: &piece.batches[*member],
                 rows: Rows::These(rows),
