@@ -1,4 +1,4 @@
-//! The steady state: one target transaction for each range of whole source transactions, read while the last is written.
+//! The steady state: one target transaction for each range of whole source transactions.
 
 use crate::attempt::Attempt;
 use crate::feed::changes::Changes;

@@ -61,9 +61,11 @@ impl Tally {
     }
 
     pub fn into_row(self, schema: &Schema, started: Timestamp, restart: Restart) -> Sql {
-        let insert = "INSERT INTO ASN.IBMSNAP_CAPMON (MONITOR_TIME, RESTART_TIME, CURRENT_MEMORY, CD_ROWS_INSERTED, TRANS_PROCESSED,
+        let insert = "INSERT INTO ASN.IBMSNAP_CAPMON (MONITOR_TIME, RESTART_TIME, CURRENT_MEMORY, CD_ROWS_INSERTED,
+            TRANS_PROCESSED,
                         MAX_TRANS_SIZE, SYNCHTIME, CURRENT_LOG_TIME, RESTART_SEQ, CURRENT_SEQ, RESTART_MAXCMTSEQ)
-                      VALUES (?, ?, ?, ?, ?, ?, (SELECT SYNCHTIME FROM ASN.IBMSNAP_REGISTER WHERE SOURCE_OWNER = '' AND SOURCE_TABLE = ''),
+                      VALUES (?, ?, ?, ?, ?, ?, (SELECT SYNCHTIME FROM ASN.IBMSNAP_REGISTER WHERE SOURCE_OWNER = ''
+                        AND SOURCE_TABLE = ''),
                         ?, ?, ?, ?)";
         let resume = restart.position.at(restart.resume);
         sql!(

@@ -42,7 +42,8 @@ impl Restart {
     /// The statement that stores `next`, touching no row if another Capture has written since this one.
     pub fn advance(&self, schema: &Schema, next: &mut Self) -> Sql {
         next.written = now().max(self.written + SignedDuration::from_micros(1));
-        let update = "UPDATE ASN.IBMSNAP_RESTART SET MAX_COMMITSEQ = ?, MAX_COMMIT_TIME = ?, MIN_INFLIGHTSEQ = ?, CURR_COMMIT_TIME = ?
+        let update = "UPDATE ASN.IBMSNAP_RESTART SET MAX_COMMITSEQ = ?, MAX_COMMIT_TIME = ?, MIN_INFLIGHTSEQ = ?,
+            CURR_COMMIT_TIME = ?
                       WHERE MAX_COMMITSEQ = ? AND CURR_COMMIT_TIME = ?";
         sql!(
             schema.sql(update),

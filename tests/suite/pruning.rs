@@ -11,6 +11,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(SAME_ENGINE, slowest_set_holds_the_rows);
     suite.add(SAME_ENGINE, dropped_set_holds_nothing);
     suite.add(SAME_ENGINE, running_capture_prunes);
+    suite.add(SAME_ENGINE, old_trail_rows_go);
     suite.add(SAME_ENGINE, old_trace_and_monitor_rows_go);
     suite.add(FROM_PG, writer_that_commits_during_pruning_is_kept);
     suite.add(PG_TO_PG, pruning_ends_over_a_slow_link);
@@ -100,4 +101,11 @@ fn pruning_ends_over_a_slow_link(rig: &mut Rig) {
     let distant = rig.source.url_through("postgres", proxy::delaying(rig.source.server().port));
     rig.cli.with_server("SRC", &distant).run(CAPTURE_ONCE);
     assert_eq!(rig.cd_rows("t"), 0);
+}
+
+fn old_trail_rows_go(rig: &mut Rig) {
+    rig.replicate_t();
+    rig.target.run("UPDATE ibmsnap_applytrail SET lastrun = '2001-01-01 00:00:00' WHERE full_refresh = 'Y'");
+    rig.apply();
+    assert_eq!(rig.target.lines("SELECT full_refresh FROM ibmsnap_applytrail"), ["N"]);
 }

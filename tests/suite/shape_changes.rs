@@ -46,7 +46,8 @@ const SQLITE: [(&str, &str); 3] = [
 
 #[rustfmt::skip]
 const PARTITIONS: [(&str, &str); 6] = [
-    ("unlogged_for_a_while", "ALTER TABLE low SET UNLOGGED; INSERT INTO orders VALUES (5, 5); ALTER TABLE low SET LOGGED"),
+    ("unlogged_for_a_while", "ALTER TABLE low SET UNLOGGED; INSERT INTO orders VALUES (5, 5);
+        ALTER TABLE low SET LOGGED"),
     ("attached_with_rows_from_a_savepoint", "BEGIN; CREATE TABLE filled(LIKE orders INCLUDING ALL);
         SAVEPOINT s; INSERT INTO filled VALUES (21, 21); RELEASE s;
         ALTER TABLE orders ATTACH PARTITION filled FOR VALUES FROM (20) TO (30); COMMIT"),
@@ -108,7 +109,8 @@ fn new_partition_is_followed(rig: &mut Rig) {
 fn empty_table_attached_as_a_partition_is_followed(rig: &mut Rig) {
     rig.replicate(PARTITIONED);
     rig.source.transaction(
-        "CREATE TABLE top(LIKE orders INCLUDING ALL); ALTER TABLE orders ATTACH PARTITION top FOR VALUES FROM (20) TO (30)",
+        "CREATE TABLE top(LIKE orders INCLUDING ALL);
+         ALTER TABLE orders ATTACH PARTITION top FOR VALUES FROM (20) TO (30)",
     );
     rig.change("INSERT INTO orders VALUES (21, 21)");
 }
@@ -133,7 +135,8 @@ fn unlogged_partition_stops_the_set(rig: &mut Rig) {
 
 fn renamed_enum_label_stops_the_set(rig: &mut Rig) {
     rig.replicate(
-        "CREATE TYPE state AS ENUM ('a'); CREATE TABLE orders(id int PRIMARY KEY, v state[]); INSERT INTO orders VALUES (1, '{a}')",
+        "CREATE TYPE state AS ENUM ('a'); CREATE TABLE orders(id int PRIMARY KEY, v state[]);
+            INSERT INTO orders VALUES (1, '{a}')",
     );
     rig.source.run("ALTER TYPE state RENAME VALUE 'a' TO 'b'");
     rig.assert_stops(&["orders", "changed", "label"]);

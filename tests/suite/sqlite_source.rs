@@ -33,7 +33,8 @@ const CASES: &[(&str, Case)] = &[
         INSERT INTO t VALUES ('a', 1), ('b', 1)",
         "UPDATE t SET k = 'A' WHERE k = 'a'
         REPLACE INTO t VALUES ('B', 2)")),
-    ("key_changes_case_right_after_its_insert", ("CREATE TABLE t(k text COLLATE NOCASE NOT NULL PRIMARY KEY, v integer)",
+    ("key_changes_case_right_after_its_insert",
+        ("CREATE TABLE t(k text COLLATE NOCASE NOT NULL PRIMARY KEY, v integer)",
         "INSERT INTO t VALUES ('a', 1); UPDATE t SET k = 'A'")),
     ("replace_evicts_through_a_default", ("CREATE TABLE t(id integer PRIMARY KEY, u text NOT NULL DEFAULT 'a' UNIQUE);
         INSERT INTO t(id) VALUES (1)",

@@ -20,7 +20,8 @@ pub fn check(context: &mut Context, server: &str, role: Option<Role>, format: Fo
     if format.json {
         let checks = findings.iter().map(|finding| {
             let problem = finding.problem.as_ref();
-            json!({"check": finding.subject, "ok": problem.is_none(), "cause": problem.map(Error::cause), "fix": problem.and_then(Error::remedy)})
+            let (cause, fix) = (problem.map(Error::cause), problem.and_then(Error::remedy));
+            json!({"check": finding.subject, "ok": problem.is_none(), "cause": cause, "fix": fix})
         });
         say_json(&json!({"ok": is_ready, "checks": checks.collect::<Vec<_>>(), "advice": advice}));
     } else {

@@ -15,9 +15,12 @@ const FILES: [&str; 2] = ["shop.db", "copy.db"];
 
 const SHOP: [&str; 5] = [
     "CREATE TABLE customers (id INTEGER PRIMARY KEY, name TEXT NOT NULL, spent INTEGER NOT NULL DEFAULT 0)",
-    "CREATE TABLE products (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, price INTEGER NOT NULL, stock INTEGER NOT NULL)",
-    "CREATE TABLE orders (id INTEGER PRIMARY KEY, customer INTEGER NOT NULL REFERENCES customers, product INTEGER NOT NULL REFERENCES products)",
-    "WITH RECURSIVE n (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 50) INSERT INTO customers (id, name) SELECT id, 'Customer ' || id FROM n",
+    "CREATE TABLE products (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, price INTEGER NOT NULL,
+        stock INTEGER NOT NULL)",
+    "CREATE TABLE orders (id INTEGER PRIMARY KEY, customer INTEGER NOT NULL REFERENCES customers,
+        product INTEGER NOT NULL REFERENCES products)",
+    "WITH RECURSIVE n (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 50)
+        INSERT INTO customers (id, name) SELECT id, 'Customer ' || id FROM n",
     "INSERT INTO products VALUES (1, 'Kettle', 30, 500), (2, 'Teapot', 18, 500), (3, 'Mug', 6, 500)",
 ];
 
@@ -51,7 +54,8 @@ pub fn run(folder: &Path) -> Result<()> {
     heading(&format!("The shop makes {SALES} sales, and cancels some"));
     (1..=SALES).try_for_each(|order| sell(&mut *shop, order))?;
     demo.command(&["wait"])?;
-    let changes = "SELECT hex(IBMSNAP_COMMITSEQ), IBMSNAP_OPERATION, id, customer, product FROM CAPPLY_CD_orders ORDER BY IBMSNAP_INTENTSEQ DESC LIMIT 4";
+    let changes = "SELECT hex(IBMSNAP_COMMITSEQ), IBMSNAP_OPERATION, id, customer, product FROM CAPPLY_CD_orders
+        ORDER BY IBMSNAP_INTENTSEQ DESC LIMIT 4";
     show(&mut *shop, "The newest rows of the CD table for orders:", changes)?;
     let units = "SELECT hex(IBMSNAP_COMMITSEQ), IBMSNAP_LOGMARKER FROM IBMSNAP_UOW ORDER BY 1 DESC LIMIT 3";
     show(&mut *shop, "Their units of work, in IBMSNAP_UOW:", units)?;
@@ -98,7 +102,7 @@ fn rows(db: &mut dyn Session, query: &str) -> Result<Vec<Vec<Value<'static>>>> {
 }
 
 fn show(db: &mut dyn Session, caption: &str, query: &str) -> Result<()> {
-    let columns = query["SELECT ".len()..].split(" FROM ").next().unwrap_or_default().split(", ");
+    let columns = query["SELECT ".len()..].split("FROM").next().unwrap_or_default().split(',').map(str::trim);
     let header: Vec<_> = columns.map(|column| column.trim_start_matches("hex(").trim_end_matches(')')).collect();
     say(format_args!("\n{caption}"));
     say_table(&header, rows(db, query)?.into_iter().map(|row| row.into_iter().map(|value| value.to_string())));

@@ -6,7 +6,7 @@ use crate::observe::status::{self, mode_name};
 use crate::output::{say, say_json, say_table};
 use capply_sql::control::subscription::{Activation, Set};
 use capply_sql::{Error, Result};
-use serde_json::json;
+use serde_json::Value;
 
 pub fn run(context: &mut Context, command: &SetCommand) -> Result<()> {
     match command {
@@ -71,7 +71,10 @@ fn list(context: &mut Context, format: Format) -> Result<()> {
         (names, set.activation != Activation::Off)
     });
     if format.json {
-        let entry = |([name, qualifier, source, target, mode], active): ([String; 5], bool)| json!({"name": name, "qualifier": qualifier, "source": source, "target": target, "mode": mode, "active": active});
+        let entry = |(names, active): ([String; 5], bool)| {
+            let keys = ["name", "qualifier", "source", "target", "mode"];
+            Value::from_iter(keys.into_iter().zip(names.map(Value::from)).chain([("active", active.into())]))
+        };
         say_json(&sets.map(entry).collect::<Vec<_>>());
     } else {
         let rows = sets.map(|(names, active)| names.into_iter().chain([if active { "yes" } else { "no" }.to_owned()]));

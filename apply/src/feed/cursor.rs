@@ -3,6 +3,7 @@
 //! The chunk at the set's position must still hold the token that the set saw there, which a restored source cannot
 //! repeat, and the chunks after it must have no hole.
 
+use crate::pipe::{LEAST_PIECE_BYTES, piece_bytes};
 use crate::plan::Method;
 use capply_sql::control::Schema;
 use capply_sql::control::chunk::{self, Chunk};
@@ -12,9 +13,6 @@ use capply_sql::data::Position;
 use capply_sql::engine::Session;
 use capply_sql::{Error, Result};
 
-/// Pieces double in size while there is a backlog: the target idles until the first is read.
-const FIRST_PIECE_BYTES: u64 = 1 << 20;
-const PIECE_BYTES: u64 = 20 << 20;
 const CHUNKS_A_READ: usize = 2000;
 
 pub struct Cursor {
@@ -22,8 +20,10 @@ pub struct Cursor {
     pub chunk: Chunk,
     /// The last end of a transaction that was read.
     pub reached: Checkpoint,
-    piece_bytes: u64,
-    most_piece_bytes: u64,
+    /// Pieces double in size while there is a backlog: the target idles until the first is read.
+    piece_bytes: usize,
+    /// Unfolded, each update of a hot row must step over all its earlier versions in the transaction.
+    may_grow: bool,
 }
 
 impl Cursor {
@@ -48,10 +48,8 @@ impl Cursor {
             (None, None) if from.token.is_none() => Chunk::default(),
             _ => return Err(restored(&set.source_server)),
         };
-        // Unfolded, each update of a hot row must step over all its earlier versions in the transaction.
-        let most_piece_bytes = if method == Method::Fold { PIECE_BYTES } else { FIRST_PIECE_BYTES };
-        let mut cursor =
-            Self { chunk: Chunk::default(), reached: from, piece_bytes: FIRST_PIECE_BYTES, most_piece_bytes };
+        let may_grow = method == Method::Fold;
+        let mut cursor = Self { chunk: Chunk::default(), reached: from, piece_bytes: LEAST_PIECE_BYTES, may_grow };
         cursor.pass(chunk);
         Ok(cursor)
     }
@@ -90,10 +88,12 @@ impl Cursor {
         }
         let (mut fitting, mut bytes) = (0, 0);
         while fitting < chunks.len() && bytes < self.piece_bytes {
-            bytes += weigh(&chunks[fitting]);
+            bytes += weigh(&chunks[fitting]) as usize;
             fitting += 1;
         }
-        self.piece_bytes = (2 * bytes).clamp(FIRST_PIECE_BYTES, self.most_piece_bytes);
+        if self.may_grow {
+            self.piece_bytes = (2 * bytes).clamp(LEAST_PIECE_BYTES, piece_bytes());
+        }
         let taken = chunks[..fitting].iter().rposition(|chunk| chunk.whole).map_or(fitting, |last| last + 1);
         let is_drained = is_all && taken == chunks.len();
         chunks.truncate(taken);

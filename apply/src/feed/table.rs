@@ -2,6 +2,7 @@
 
 use super::{Change, Piece};
 use crate::member::Members;
+use crate::pipe::piece_bytes;
 use capply_sql::Result;
 use capply_sql::data::Operation;
 use capply_sql::engine::Session;
@@ -17,7 +18,7 @@ pub fn read(
     send: &mut dyn FnMut(Piece) -> Result<()>,
 ) -> Result<()> {
     let compiled = &members.list[member];
-    db.stream(&compiled.load_query(condition), PIECE_BYTES, &mut |batch| {
+    db.stream(&compiled.load_query(condition), PIECE_BYTES.min(piece_bytes()), &mut |batch| {
         let mut piece = Piece::empty(members.list.len());
         (0..batch.len()).try_for_each(|row| compiled.check_key(&batch, row))?;
         piece.changes =

@@ -66,9 +66,8 @@ impl Member {
         let (into, source) = (&self.layout.into, &self.routes[field].source);
         let (target, value) = (&into.fields[field], self.source_dialect.decode(bytes, source)?);
         let may_meet_number = source.column.kind == Kind::Any && field < into.key_width && !into.is_keyless();
-        if may_meet_number
-            && matches!(&value, Value::Text(text) if text.parse::<f64>().is_ok_and(|number| number.to_string() == *text))
-        {
+        let spells_number = |text: &str| text.parse::<f64>().is_ok_and(|number| number.to_string() == text);
+        if may_meet_number && matches!(&value, Value::Text(text) if spells_number(text)) {
             return Err("is text that could not be told from the number it spells");
         }
         self.target_dialect.encode(&fit(value, target.column.kind)?, target, converted)

@@ -59,7 +59,8 @@ impl Member {
                     .join(", ");
                 let has_image = if image == Image::New { "('I', 'U')" } else { "('U', 'D')" };
                 format!(
-                    "CASE WHEN {OPERATION} IN {has_image} THEN (SELECT CAST({expression} AS {declared}) FROM (SELECT {inputs}) AS r) END"
+                    "CASE WHEN {OPERATION} IN {has_image} THEN (SELECT CAST({expression} AS {declared})
+                        FROM (SELECT {inputs}) AS r) END"
                 )
             }
             column => self.stored(&column.name, image),

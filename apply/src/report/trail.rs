@@ -50,11 +50,14 @@ pub(super) enum Outcome<'a> {
 }
 
 pub(super) fn trail_row(schema: &Schema, set: &Set, since: Timestamp, tally: &Tally, outcome: Outcome<'_>) -> Sql {
-    let insert = "INSERT INTO ASN.IBMSNAP_APPLYTRAIL (FULL_REFRESH, EFFECTIVE_MEMBERS, SET_INSERTED, SET_UPDATED, SET_DELETED, SET_REWORKED,
+    let insert = "INSERT INTO ASN.IBMSNAP_APPLYTRAIL (FULL_REFRESH, EFFECTIVE_MEMBERS, SET_INSERTED, SET_UPDATED,
+        SET_DELETED, SET_REWORKED,
                     STATUS, LASTRUN, SOURCE_OWNER, SOURCE_TABLE, TARGET_OWNER, TARGET_TABLE, SQLSTATE, APPERRM,
-                    APPLY_QUAL, SET_NAME, LASTSUCCESS, SYNCHPOINT, SYNCHTIME, SOURCE_SERVER, TARGET_SERVER, CAPTURE_SCHEMA, COMMIT_COUNT)
+                    APPLY_QUAL, SET_NAME, LASTSUCCESS, SYNCHPOINT, SYNCHTIME, SOURCE_SERVER, TARGET_SERVER,
+                      CAPTURE_SCHEMA, COMMIT_COUNT)
                   SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,
-                    APPLY_QUAL, SET_NAME, LASTSUCCESS, SYNCHPOINT, SYNCHTIME, SOURCE_SERVER, TARGET_SERVER, CAPTURE_SCHEMA, COMMIT_COUNT
+                    APPLY_QUAL, SET_NAME, LASTSUCCESS, SYNCHPOINT, SYNCHTIME, SOURCE_SERVER, TARGET_SERVER,
+                      CAPTURE_SCHEMA, COMMIT_COUNT
                   FROM ASN.IBMSNAP_SUBS_SET WHERE";
     let (error, member) =
         if let Outcome::Failed(error, member) = outcome { (Some(error), member) } else { (None, None) };

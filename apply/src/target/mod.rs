@@ -82,7 +82,7 @@ impl<'a> Target<'a> {
         self.db.execute_all(last.into_iter().chain(["COMMIT".into()]))
     }
 
-    /// Runs a plan in one round trip. If it does not go as expected, it is undone and the rest of the transaction stays.
+    /// Runs a plan in one round trip. If it does not go as expected, it alone is undone.
     fn attempt(&mut self, piece: &Piece, plan: &[Planned]) -> Result<Option<Setback>> {
         let dialect = self.db.dialect();
         let opening = match self.has_work {

@@ -69,7 +69,8 @@ impl Chunk {
 /// Up to `most` chunks from `first` on, itself included, of transactions that Capture has finished.
 pub fn starting_with(db: &mut dyn Session, schema: &Schema, first: &Chunk, most: usize) -> Result<Vec<Chunk>> {
     let query = format!(
-        "{SELECT} WHERE SYNCHPOINT >= ? AND CHUNK_ID >= ? AND SYNCHPOINT <= (SELECT MAX_COMMITSEQ FROM ASN.IBMSNAP_RESTART)
+        "{SELECT} WHERE SYNCHPOINT >= ? AND CHUNK_ID >= ? AND SYNCHPOINT <= (SELECT MAX_COMMITSEQ
+            FROM ASN.IBMSNAP_RESTART)
          ORDER BY SYNCHPOINT, CHUNK_ID LIMIT {most}"
     );
     db.query_map(sql!(schema.sql(&query), first.position, first.id), read)

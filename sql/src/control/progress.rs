@@ -40,7 +40,8 @@ impl Fence {
 
     /// Touches one row if the fence stands and the position is still `from`, and none if not.
     pub fn compare_and_set(&self, from: Position, to: Checkpoint) -> Sql {
-        let update = "UPDATE ASN.CAPPLY_POSITION SET SYNCHPOINT = ?, SYNCHTIME = ?, TOKEN = ? WHERE FENCE = ? AND SYNCHPOINT = ? AND";
+        let update = "UPDATE ASN.CAPPLY_POSITION SET SYNCHPOINT = ?, SYNCHTIME = ?, TOKEN = ? WHERE FENCE = ?
+            AND SYNCHPOINT = ? AND";
         self.set.restrict(&self.schema, sql!(update, to.position, to.time, to.token, self.number, from))
     }
 }
@@ -149,6 +150,7 @@ pub fn pin_start(schema: &Schema, set: &SetId, table: &TableName, start: Positio
 }
 
 pub fn mark_out_of_sync(schema: &Schema, set: &SetId, table: &TableName, rows: u64) -> Sql {
-    let update = "UPDATE ASN.CAPPLY_COPY SET REWORKED = REWORKED + ?, OUT_OF_SYNC_SINCE = coalesce(OUT_OF_SYNC_SINCE, {NOW}) WHERE";
+    let update = "UPDATE ASN.CAPPLY_COPY SET REWORKED = REWORKED + ?,
+        OUT_OF_SYNC_SINCE = coalesce(OUT_OF_SYNC_SINCE, {NOW}) WHERE";
     set.restrict_to(schema, table, sql!(update, rows))
 }

@@ -25,8 +25,10 @@ pub struct Reader {
 
 /// Those of one set, or all.
 pub fn list(db: &mut dyn Session, schema: &Schema, set: Option<&Set>) -> Result<Vec<Reader>> {
-    let query = "SELECT MAP_ID, SOURCE_OWNER, SOURCE_TABLE, TARGET_OWNER, TARGET_TABLE, SET_NAME, m.SYNCHPOINT, s.SYNCHPOINT
-                 FROM ASN.IBMSNAP_PRUNCNTL m LEFT JOIN ASN.IBMSNAP_PRUNE_SET s USING (TARGET_SERVER, APPLY_QUAL, SET_NAME)";
+    let query = "SELECT MAP_ID, SOURCE_OWNER, SOURCE_TABLE, TARGET_OWNER, TARGET_TABLE, SET_NAME, m.SYNCHPOINT,
+        s.SYNCHPOINT
+                 FROM ASN.IBMSNAP_PRUNCNTL m LEFT JOIN ASN.IBMSNAP_PRUNE_SET s
+                   USING (TARGET_SERVER, APPLY_QUAL, SET_NAME)";
     let query = set.map_or_else(|| schema.sql(query).into(), |set| of_set(schema, set, sql!(format!("{query} WHERE"))));
     db.query_map(query, |row| {
         Ok(Reader {
@@ -49,8 +51,10 @@ pub fn request_start(
     target: &TableName,
 ) -> (String, [Sql; 3]) {
     let map_id = fastrand::i32(1..).to_string();
-    let insert = "INSERT INTO ASN.IBMSNAP_PRUNCNTL (TARGET_SERVER, APPLY_QUAL, SET_NAME, CNTL_SERVER, TARGET_OWNER, TARGET_TABLE,
-                    SOURCE_OWNER, SOURCE_TABLE, PHYS_CHANGE_OWNER, PHYS_CHANGE_TABLE, MAP_ID, SYNCHPOINT, CNTL_ALIAS, SYNCHTIME)
+    let insert = "INSERT INTO ASN.IBMSNAP_PRUNCNTL (TARGET_SERVER, APPLY_QUAL, SET_NAME, CNTL_SERVER, TARGET_OWNER,
+        TARGET_TABLE,
+                    SOURCE_OWNER, SOURCE_TABLE, PHYS_CHANGE_OWNER, PHYS_CHANGE_TABLE, MAP_ID, SYNCHPOINT,
+                      CNTL_ALIAS, SYNCHTIME)
                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {NOW})";
     let (id, table, cd) = (&set.id, &source.table, &source.cd_table);
     let insert = sql!(

@@ -87,7 +87,8 @@ pub fn progress(db: &mut dyn Session, schema: &Schema) -> Result<Option<(Positio
 
 impl Registration {
     pub fn insert(&self, schema: &Schema) -> Result<[Sql; 2]> {
-        let register = "INSERT INTO ASN.IBMSNAP_REGISTER (SOURCE_OWNER, SOURCE_TABLE, CD_OWNER, CD_TABLE, PHYS_CHANGE_OWNER, \
+        let register = "INSERT INTO ASN.IBMSNAP_REGISTER (SOURCE_OWNER, SOURCE_TABLE, CD_OWNER, CD_TABLE, \
+            PHYS_CHANGE_OWNER, \
                         PHYS_CHANGE_TABLE, BEFORE_IMG_PREFIX, DISABLE_REFRESH) VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
         let source = "INSERT INTO ASN.CAPPLY_SOURCE (SOURCE_OWNER, SOURCE_TABLE, SOURCE_ID, SHAPE) VALUES (?, ?, ?, ?)";
         let (table, cd, refresh_disabled) = (&self.table, &self.cd_table, i32::from(self.refresh_disabled));
@@ -145,7 +146,8 @@ impl Registration {
 
     /// Touches nothing once the table has been registered anew.
     fn on_row(&self, schema: &Schema, mut statement: Sql) -> Sql {
-        let condition = " WHERE SOURCE_OWNER = ? AND SOURCE_TABLE = ? AND EXISTS (SELECT 1 FROM ASN.CAPPLY_SOURCE WHERE SOURCE_ID = ?)";
+        let condition = " WHERE SOURCE_OWNER = ? AND SOURCE_TABLE = ? AND EXISTS (SELECT 1 FROM ASN.CAPPLY_SOURCE
+            WHERE SOURCE_ID = ?)";
         statement.text = schema.sql(&(statement.text + condition));
         statement.params.extend([(&self.table.schema).into(), (&self.table.name).into(), self.id.into()]);
         statement

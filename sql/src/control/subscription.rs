@@ -79,7 +79,8 @@ pub struct Set {
 }
 
 pub fn sets(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Set>> {
-    let query = "SELECT APPLY_QUAL, SET_NAME, ACTIVATE, upper(trim(SOURCE_SERVER)), upper(trim(TARGET_SERVER)), trim(CAPTURE_SCHEMA),
+    let query = "SELECT APPLY_QUAL, SET_NAME, ACTIVATE, upper(trim(SOURCE_SERVER)), upper(trim(TARGET_SERVER)),
+        trim(CAPTURE_SCHEMA),
                    COMMIT_COUNT, coalesce(FIRE_TRIGGERS, 'N'), coalesce(SLEEP_MINUTES, 0),
                    CASE WHEN SET_TYPE <> 'R' THEN 'a SET_TYPE other than R'
                         WHEN WHOS_ON_FIRST <> 'S' THEN 'a WHOS_ON_FIRST other than S'
@@ -204,7 +205,8 @@ pub fn members(db: &mut dyn Session, schema: &Schema, set: &SetId) -> Result<Vec
                           THEN 'a target other than a complete, condensed user copy'
                         WHEN trim(PREDICATES) <> '' THEN 'PREDICATES'
                         WHEN trim(UOW_CD_PREDICATES) <> '' THEN 'UOW_CD_PREDICATES' END
-                 FROM ASN.IBMSNAP_SUBS_MEMBR LEFT JOIN ASN.CAPPLY_MEMBER USING (APPLY_QUAL, SET_NAME, TARGET_OWNER, TARGET_TABLE)
+                 FROM ASN.IBMSNAP_SUBS_MEMBR LEFT JOIN ASN.CAPPLY_MEMBER
+                   USING (APPLY_QUAL, SET_NAME, TARGET_OWNER, TARGET_TABLE)
                  WHERE";
     let mut members = db.query_map(set.restrict(schema, sql!(query)), |row| {
         let (source, target, code) = (row.table_name()?, row.table_name()?, row.get::<Option<String>>()?);
@@ -247,7 +249,8 @@ pub fn members_with_columns(db: &mut dyn Session, schema: &Schema, set: &SetId) 
 impl Member {
     pub fn insert(&self, schema: &Schema, set: &SetId) -> Vec<Sql> {
         let (qualifier, name, source, target) = (&set.qualifier, &set.name, &self.source, &self.target);
-        let member = "INSERT INTO ASN.IBMSNAP_SUBS_MEMBR (APPLY_QUAL, SET_NAME, TARGET_OWNER, TARGET_TABLE, SOURCE_OWNER, \
+        let member = "INSERT INTO ASN.IBMSNAP_SUBS_MEMBR (APPLY_QUAL, SET_NAME, TARGET_OWNER, TARGET_TABLE, \
+            SOURCE_OWNER, \
                       SOURCE_TABLE, LOADX_TYPE) VALUES (?, ?, ?, ?, ?, ?, ?)";
         let options = "INSERT INTO ASN.CAPPLY_MEMBER VALUES (?, ?, ?, ?, ?, ?)";
         let column = schema.sql(

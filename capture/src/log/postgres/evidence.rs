@@ -28,7 +28,8 @@ pub fn was_rewritten(db: &mut dyn Session, table: u32, suspects: impl Iterator<I
 pub fn came_with_rows(db: &mut dyn Session, partition: u32) -> Result<bool> {
     // A table's row type is made with it. ATTACH touches every column, which PARTITION OF does not.
     let query = "
-        SELECT c.oid::regclass::text, i.xmin::text, i.cmin::text::int, CASE WHEN t.xmin = i.xmin THEN t.cmin::text::int END
+        SELECT c.oid::regclass::text, i.xmin::text, i.cmin::text::int, CASE WHEN t.xmin = i.xmin
+          THEN t.cmin::text::int END
         FROM pg_class c JOIN pg_inherits i ON i.inhrelid = c.oid JOIN pg_type t ON t.oid = c.reltype
         WHERE c.oid = ? AND NOT (t.xmin = i.xmin AND EXISTS (
           SELECT FROM pg_attribute a WHERE attrelid = c.oid AND attnum > 0 AND a.xmin = t.xmin AND a.cmin = t.cmin))";

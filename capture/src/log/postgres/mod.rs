@@ -147,7 +147,7 @@ impl Method for Slot {
         label: &str,
         stop: &Stop,
     ) -> Result<Box<dyn Log>> {
-        Ok(Box::new(reader::Reader::open(self, db, from, sources, label, stop).map_err(explain)?))
+        Ok(Box::new(reader::Reader::open(self, db, from, sources, label, stop)?))
     }
 }
 

@@ -16,12 +16,14 @@ const LEAVES: &str = "
     FROM pg_class c
     LEFT JOIN pg_index i ON i.indrelid = c.oid AND i.indimmediate AND i.indisvalid
       AND CASE c.relreplident WHEN 'd' THEN i.indisprimary WHEN 'i' THEN i.indisreplident END
-    WHERE c.relkind <> 'p' AND c.oid = ANY (to_regclass(?)::oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(to_regclass(?))))";
+    WHERE c.relkind <> 'p' AND c.oid = ANY (to_regclass(?)::oid || ARRAY(SELECT relid::oid
+      FROM pg_partition_tree(to_regclass(?))))";
 
 /// Until these releases, a writer that was open during ADD TABLE could make the server drop later changes too.
 const LOSES_CHANGES_AFTER_ADD: &str = "
     SELECT 1 FROM (SELECT current_setting('server_version_num')::int) AS v (number)
-    WHERE number < CASE number / 10000 WHEN 14 THEN 140018 WHEN 15 THEN 150013 WHEN 16 THEN 160009 WHEN 17 THEN 170005 END";
+    WHERE number < CASE number / 10000 WHEN 14 THEN 140018 WHEN 15 THEN 150013 WHEN 16 THEN 160009 WHEN 17
+      THEN 170005 END";
 
 const IS_PUBLISHED: &str = "SELECT 1 FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
                             WHERE p.pubname = ? AND r.prrelid = to_regclass(?)";
@@ -101,8 +103,10 @@ pub fn detach(db: &mut dyn Session, publication: &str, source: &Registration) ->
     // Another publication may have come to rely on the identity.
     let restorable = "SELECT c.oid::regclass::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
                       WHERE c.oid = ? AND c.relreplident = 'f' AND NOT EXISTS (
-                        SELECT FROM pg_publication_tables WHERE pubname <> ? AND schemaname = n.nspname AND tablename = c.relname)
-                      AND (?::text IS NULL OR EXISTS (SELECT FROM pg_class WHERE relnamespace = n.oid AND relname = ?))";
+                        SELECT FROM pg_publication_tables WHERE pubname <> ? AND schemaname = n.nspname
+                          AND tablename = c.relname)
+                      AND (?::text IS NULL OR EXISTS (SELECT FROM pg_class WHERE relnamespace = n.oid
+                        AND relname = ?))";
     for (leaf, identity) in state.identities {
         let index = identity.index();
         let table: Option<String> = db.value(sql!(restorable, i64::from(leaf), publication, index, index))?;

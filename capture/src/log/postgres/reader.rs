@@ -82,9 +82,15 @@ impl Reader {
         }
         route.stream.report(self.released, if must_not_report { 0 } else { self.released })
     }
+}
+
+impl Log for Reader {
+    fn encoding(&self) -> Encoding {
+        self.decoder.encoding
+    }
 
     /// Returns early at the end of a stretch, so that all of it is stored before the slot moves on.
-    fn follow(&mut self, writer: &mut Writer<'_>, wait: Duration) -> Result<()> {
+    fn read(&mut self, writer: &mut Writer<'_>, wait: Duration) -> Result<()> {
         if self.route.is_none() {
             self.route = Some(self.router.open(
                 &mut *self.decoder.catalog,
@@ -132,20 +138,10 @@ impl Reader {
                 Err(error) if route.end.is_some() && is_between && error.sqlstate().is_some() => {
                     (self.route, self.next_route, self.may_query) = (None, None, false);
                 }
-                Err(error) => return Err(error),
+                Err(error) => return Err(explain(error)),
             }
         }
         Ok(())
-    }
-}
-
-impl Log for Reader {
-    fn encoding(&self) -> Encoding {
-        self.decoder.encoding
-    }
-
-    fn read(&mut self, writer: &mut Writer<'_>, wait: Duration) -> Result<()> {
-        self.follow(writer, wait).map_err(explain)
     }
 
     fn release(&mut self, position: Durable) -> Result<()> {

@@ -4,7 +4,7 @@
 //! only when it is done, holds its result on the server, and reads from the slot's restart point each time. So
 //! queries take the backlog that Capture starts with, in bounded stretches, and the live stream takes the rest.
 
-use super::{Slot, once_slot_is_free};
+use super::{Slot, explain, once_slot_is_free};
 use capply_sql::engine::Session;
 use capply_sql::engine::postgres::ReplicationStream;
 use capply_sql::{Error, Result, Stop, sql};
@@ -59,11 +59,12 @@ impl Router {
             self.is_binary
         );
         let stream =
-            once_slot_is_free(|| ReplicationStream::live(&self.slot.address, &self.label, &command, &self.stop))?;
+            once_slot_is_free(|| ReplicationStream::live(&self.slot.address, &self.label, &command, &self.stop))
+                .map_err(explain)?;
         Ok(Route { stream, end: None, later_ends: Vec::new() })
     }
 
-    /// A short way is not worth the call, which reads the log too. Returns the slot's restart point and the end of the log.
+    /// Returns the slot's restart point and the end of the log. A short way is not worth the call.
     fn advance(&self, db: &mut dyn Session, to: u64, again: bool) -> Result<(u64, u64)> {
         let advance = "SELECT pg_replication_slot_advance(slot_name, ?::pg_lsn) FROM pg_replication_slots
                        WHERE slot_name = ? AND (active OR ? OR ?::pg_lsn - confirmed_flush_lsn >= ?)";

@@ -219,7 +219,8 @@ impl<'a> Definition<'a> {
                 let (note, row) = ([noted, self.staged("OLD")].concat(), [new, of("NEW", &self.logged)].concat());
                 let is_unchanged = same(&self.staged("OLD"), &of("OLD", &self.logged));
                 format!(
-                    "  UPDATE {evictable} SET ({}) = ({}), AFTER_SEQ = (SELECT max(SEQ) FROM {}) WHERE {is_old} AND {is_unchanged};\n",
+                    "  UPDATE {evictable} SET ({}) = ({}), AFTER_SEQ = (SELECT max(SEQ) FROM {}) WHERE {is_old}
+                        AND {is_unchanged};\n",
                     note.join(", "),
                     row.join(", "),
                     self.stage

@@ -2,7 +2,8 @@
 //!
 //! Triggers append each change to one staging table, inside the application's transaction. SQLite has one writer at
 //! a time, so what is staged and visible is always whole transactions in commit order, and its sequence number is
-//! the log offset. No trigger can tell one transaction from the next, so all that is found together is one unit of work.
+//! the log offset. No trigger can tell one transaction from the next, so all that is found together is one
+//! unit of work.
 
 mod definition;
 mod reader;

@@ -42,7 +42,8 @@ impl Reader {
         let after_starts =
             format!("SELECT SEQ FROM {stage} WHERE SEQ > ({first_start}) AND NOT {is_start} ORDER BY SEQ LIMIT 1");
         let query = format!(
-            "SELECT EXISTS (SELECT 1 FROM {stage} WHERE SEQ = ?1), SEQ, strftime('%Y-%m-%d %H:%M:%f', STAMP) FROM {stage}
+            "SELECT EXISTS (SELECT 1 FROM {stage} WHERE SEQ = ?1), SEQ, strftime('%Y-%m-%d %H:%M:%f', STAMP)
+                FROM {stage}
              WHERE SEQ < coalesce(({after_starts}), {}) ORDER BY SEQ DESC LIMIT 1",
             i64::MAX
         );

@@ -22,7 +22,8 @@ const TYPES: &str = "
        WHERE classid = 'pg_type'::regclass AND objid = t.oid AND deptype = 'e'),
       CASE t.typtype
         WHEN 'e' THEN format('CREATE TYPE %s AS ENUM (%s)', t.oid::regtype,
-          (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum WHERE enumtypid = t.oid))
+          (SELECT string_agg(quote_literal(enumlabel), ', ' ORDER BY enumsortorder) FROM pg_enum
+            WHERE enumtypid = t.oid))
         WHEN 'd' THEN format('CREATE DOMAIN %s AS %s %s %s', t.oid::regtype, format_type(t.typbasetype, t.typtypmod),
           CASE WHEN t.typnotnull THEN 'NOT NULL' END,
           (SELECT string_agg(format('CONSTRAINT %I %s', conname, pg_get_constraintdef(oid)), ' ')
@@ -45,7 +46,8 @@ const COLLATIONS: &str = "
         CASE c.collprovider WHEN 'i' THEN 'icu' WHEN 'b' THEN 'builtin' ELSE 'libc' END, c.collisdeterministic::text,
         coalesce(to_jsonb(c) ->> 'colllocale', to_jsonb(c) ->> 'colliculocale', c.collcollate))
     FROM pg_collation c JOIN pg_namespace n ON n.oid = c.collnamespace
-    WHERE c.oid >= 16384 AND c.oid IN (SELECT attcollation FROM pg_attribute WHERE attrelid = ANY (?::text[]::regclass[]))";
+    WHERE c.oid >= 16384 AND c.oid IN (SELECT attcollation FROM pg_attribute
+      WHERE attrelid = ANY (?::text[]::regclass[]))";
 
 pub(super) fn schema_exists(schema: &str) -> Sql {
     sql!("SELECT 1 FROM pg_catalog.pg_namespace WHERE nspname = ?", schema)

@@ -25,9 +25,12 @@ impl Postgres {
             Self { connection, default_schema: String::new(), listens: false, unsummarised: HashMap::default() };
         // A position is passed on as soon as its commit returns, so that commit must be on disk.
         let settle = "SELECT pg_catalog.current_schema(), pg_catalog.set_config('search_path', 'pg_catalog', false),
-              CASE WHEN current_setting('synchronous_commit') = 'off' THEN set_config('synchronous_commit', 'local', false) END,
-              CASE WHEN current_setting('idle_session_timeout', true) <> '0' THEN set_config('idle_session_timeout', '0', false) END,
-              CASE WHEN current_setting('transaction_timeout', true) <> '0' THEN set_config('transaction_timeout', '0', false) END";
+              CASE WHEN current_setting('synchronous_commit') = 'off'
+                THEN set_config('synchronous_commit', 'local', false) END,
+              CASE WHEN current_setting('idle_session_timeout', true) <> '0'
+                THEN set_config('idle_session_timeout', '0', false) END,
+              CASE WHEN current_setting('transaction_timeout', true) <> '0'
+                THEN set_config('transaction_timeout', '0', false) END";
         session.default_schema = session.db().value(settle)?.unwrap_or_else(|| "public".to_owned());
         Ok(session)
     }
@@ -133,7 +136,8 @@ impl Session for Postgres {
 
     fn is_blocking(&mut self, label: &str) -> Result<bool> {
         let query = "SELECT 1 FROM pg_locks waiter, pg_stat_activity ours
-                     WHERE NOT waiter.granted AND ours.application_name = ? AND ours.pid = ANY (pg_blocking_pids(waiter.pid))";
+                     WHERE NOT waiter.granted AND ours.application_name = ?
+                       AND ours.pid = ANY (pg_blocking_pids(waiter.pid))";
         self.db().exists(sql!(query, label))
     }
 
