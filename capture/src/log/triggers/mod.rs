@@ -11,11 +11,12 @@ mod reader;
 use super::{Attachment, Log, Method, Verdict};
 use capply_sql::control::Schema;
 use capply_sql::control::registration::Registration;
-use capply_sql::data::{Row, Table, TableName, quote};
+use capply_sql::data::{Table, TableName, quote};
 use capply_sql::engine::sqlite::CAPTURE_TRIGGER;
 use capply_sql::engine::{Session, Sql};
 use capply_sql::{Error, Result, Stop, sql};
 use definition::Definition;
+use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -59,23 +60,38 @@ impl Triggers {
         db: &mut dyn Session,
         source: &'a Registration,
         table: &'a Table,
-    ) -> Result<(Definition<'a>, LogState)> {
-        let definition = Definition::new(db, source, table, &self.stage, &self.evictable(source.id))?;
-        let table_sql =
-            db.value(sql!("SELECT sql FROM sqlite_schema WHERE type = 'table' AND name = ?", &table.name.name))?;
-        let triggers = sql!(
-            "SELECT sql FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ? COLLATE NOCASE",
-            &table.name.name
-        );
-        let mut interrupters = db.query_map(triggers, Row::get::<String>)?;
-        interrupters.retain(|text| {
-            let words = text.split_whitespace().collect::<String>().to_ascii_uppercase();
-            words.contains("AFTER") && ["RAISE(IGNORE", "RAISE(FAIL"].iter().any(|raise| words.contains(raise))
-        });
-        let state =
-            LogState { table_sql: table_sql.unwrap_or_default(), collisions: definition.collisions(), interrupters };
-        Ok((definition, state))
+    ) -> Result<Definition<'a>> {
+        Definition::new(db, source, table, &self.stage, &self.evictable(source.id))
     }
+}
+
+/// What the database's schema says of one table.
+#[derive(Default)]
+struct Stored {
+    table_sql: String,
+    our_triggers: Vec<String>,
+    interrupters: Vec<String>,
+}
+
+/// By each table's name in lower case. The schema has no index, so one pass serves `only` one table or all.
+fn stored_tables(db: &mut dyn Session, only: Option<&str>) -> Result<HashMap<String, Stored>> {
+    let query =
+        "SELECT lower(tbl_name), type = 'table', name, CASE WHEN instr(name, ?1) <> 1 THEN sql END FROM sqlite_schema
+                 WHERE (?2 IS NULL OR tbl_name = ?2 COLLATE NOCASE) AND type IN ('table', 'trigger')";
+    let mut tables: HashMap<String, Stored> = HashMap::default();
+    for mut row in db.query(sql!(query, CAPTURE_TRIGGER, only))? {
+        let (stored, is_table, name) = (tables.entry(row.get()?).or_default(), row.get()?, row.get()?);
+        match row.get::<Option<String>>()? {
+            None => stored.our_triggers.push(name),
+            Some(text) if is_table => stored.table_sql = text,
+            Some(text) => {
+                let words = text.split_whitespace().collect::<String>().to_ascii_uppercase();
+                let raises = ["RAISE(IGNORE", "RAISE(FAIL"].iter().any(|raise| words.contains(raise));
+                stored.interrupters.extend((raises && words.contains("AFTER")).then_some(text));
+            }
+        }
+    }
+    Ok(tables)
 }
 
 impl Method for Triggers {
@@ -136,10 +152,14 @@ impl Method for Triggers {
                 "register fewer, with --columns",
             ));
         }
-        if db.describe_one(&self.evictable(source.id))?.is_some() {
+        // A registration that is kept has been found sound, and SQLite's triggers always stage whole rows.
+        if source.log_state.is_some() && db.exists(db.dialect().find_table(&self.evictable(source.id)))? {
             return Ok(Attachment::default());
         }
-        let (definition, state) = self.definition(db, source, table)?;
+        let (definition, name) = (self.definition(db, source, table)?, &table.name.name);
+        let Stored { table_sql, interrupters, .. } =
+            stored_tables(db, Some(name))?.into_values().next().unwrap_or_default();
+        let state = LogState { table_sql, collisions: definition.collisions(), interrupters };
         let statements = definition.statements(&self.trigger_prefix(source.id)).into_iter().map(Into::into).collect();
         Ok(Attachment { statements, state: serde_json::to_string(&state)?, notes: Vec::new() })
     }
@@ -159,22 +179,20 @@ impl Method for Triggers {
     }
 
     fn examine(&self, db: &mut dyn Session, sources: &[(&Registration, Table)]) -> Result<Vec<Verdict>> {
-        let installed = db.query_map("SELECT name, tbl_name FROM sqlite_schema WHERE type = 'trigger'", |row| {
-            Ok((row.get()?, row.get()?))
-        })?;
-        let installed: foldhash::HashMap<String, String> = installed.into_iter().collect();
+        let mut tables = stored_tables(db, None)?;
         let judge = |(source, table): &(&Registration, Table)| {
-            let is_installed =
-                |role: &&str| installed.get(&(self.trigger_prefix(source.id) + role)) == Some(&table.name.name);
+            let now = tables.remove(&table.name.name.to_ascii_lowercase()).unwrap_or_default();
+            let is_installed = |role: &&str| now.our_triggers.contains(&(self.trigger_prefix(source.id) + role));
             let (Some(stored), true) = (&source.log_state, definition::TRIGGERS.iter().all(is_installed)) else {
                 return Ok(Verdict::Broken(
                     "its capture triggers are gone, as happens when a table is rebuilt".to_owned(),
                 ));
             };
-            let (before, now): (LogState, _) = (serde_json::from_str(stored)?, self.definition(db, source, table)?.1);
+            let (before, collisions): (LogState, _) =
+                (serde_json::from_str(stored)?, self.definition(db, source, table)?.collisions());
             Ok(if !source.shape.listed && now.table_sql != before.table_sql {
                 Verdict::Broken("it was rebuilt or altered".to_owned())
-            } else if now.collisions.iter().any(|collision| !before.collisions.contains(collision)) {
+            } else if collisions.iter().any(|collision| !before.collisions.contains(collision)) {
                 Verdict::Broken("it has a new unique index, through which OR REPLACE deletes rows unseen".to_owned())
             } else if now.interrupters.iter().any(|trigger| !before.interrupters.contains(trigger)) {
                 Verdict::Broken("it has a new trigger whose RAISE can keep ours from firing".to_owned())

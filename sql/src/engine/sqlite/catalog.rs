@@ -3,6 +3,7 @@
 use crate::data::{Column, Index, Kind, Row, Table, TableName, quote};
 use crate::engine::{Session, split_sql};
 use crate::{Error, Result, sql};
+use foldhash::HashSet;
 use itertools::Itertools;
 
 pub(super) fn tables(db: &mut dyn Session) -> Result<Vec<TableName>> {
@@ -71,10 +72,13 @@ pub(super) fn describe(db: &mut dyn Session, name: &TableName) -> Result<Option<
     }
     let parents = sql!(r#"SELECT DISTINCT '', "table" FROM pragma_foreign_key_list(?)"#, &spelled);
     table.parents = db.query_map(parents, Row::table_name)?;
-    let reacts =
-        r"SELECT 1 FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ? COLLATE NOCASE AND instr(name, ?) <> 1";
-    table.reactions.ordinary = db.exists(sql!(reacts, &spelled, super::CAPTURE_TRIGGER))?;
     Ok(Some(table))
+}
+
+/// The tables that have a trigger of the application's, in lower case. The schema has no index, so ask once for all.
+pub(super) fn tables_with_triggers(db: &mut dyn Session) -> Result<HashSet<String>> {
+    let query = "SELECT lower(tbl_name) FROM sqlite_schema WHERE type = 'trigger' AND instr(name, ?) <> 1";
+    Ok(db.query_map(sql!(query, super::CAPTURE_TRIGGER), Row::get)?.into_iter().collect())
 }
 
 /// SQLite's affinity for a declared type, and what the declaration says the column is meant to hold.

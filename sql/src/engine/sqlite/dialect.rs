@@ -55,7 +55,7 @@ impl Dialect for SqliteDialect {
     }
 
     fn find_table(&self, table: &TableName) -> Sql {
-        crate::sql!("SELECT 1 FROM sqlite_schema WHERE type = 'table' AND name = ? COLLATE NOCASE", &table.name)
+        crate::sql!("SELECT 1 FROM pragma_table_info(?) LIMIT 1", &table.name)
     }
 
     fn stamp(&self, _table: &TableName) -> Sql {

@@ -147,13 +147,15 @@ impl Session for Sqlite {
 
     fn describe(&mut self, names: &[TableName]) -> Result<Vec<Option<Table>>> {
         // The savepoint gives all the queries one view, and the first of them reloads a changed schema.
-        self.db().execute_all(["SAVEPOINT describe", "SELECT 1 FROM sqlite_schema LIMIT 1"])?;
-        let tables = names.iter().map(|name| {
-            let mut table = catalog::describe(self, name)?;
-            table.iter_mut().try_for_each(|table| self.add_collations(table))?;
-            Ok(table)
+        self.db().execute("SAVEPOINT describe")?;
+        let tables = catalog::tables_with_triggers(self).and_then(|with_triggers| {
+            let describe = |name| {
+                let Some(mut table) = catalog::describe(self, name)? else { return Ok(None) };
+                table.reactions.ordinary = with_triggers.contains(&table.name.name.to_ascii_lowercase());
+                self.add_collations(&mut table).map(|()| Some(table))
+            };
+            names.iter().map(describe).collect()
         });
-        let tables = tables.collect();
         self.db().execute("RELEASE describe").and(tables)
     }
 
