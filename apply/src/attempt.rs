@@ -1,9 +1,9 @@
 //! One attempt at a set: reads its definition afresh, then loads what is new or follows the changes.
 
 use crate::cycle;
-use crate::feed::changes::Changes;
+use crate::feed::changes::{Changes, Until};
 use crate::load::Loader;
-use crate::member::{self, Members};
+use crate::member::{self, Members, select_all};
 use crate::pipe::first_cause;
 use crate::report::{self, Reporter, Tally};
 use crate::schedule::{LoadProgress, Options};
@@ -11,15 +11,19 @@ use crate::target::Target;
 use crate::target::indexes::restore_indexes;
 use crate::target::tables::{create_missing_targets, own_copies};
 use capply_sql::control::lease::Lease;
-use capply_sql::control::progress::{self, Fence};
-use capply_sql::control::subscription::{self, Activation, Member, MemberState, Set};
+use capply_sql::control::progress::{self, Fence, TableCopy};
+use capply_sql::control::subscription::{self, Activation, Existing, Member, MemberState, Set};
 use capply_sql::control::{Part, Schema, registration};
-use capply_sql::data::Position;
+use capply_sql::data::{Position, TableName};
 use capply_sql::engine::Session;
-use capply_sql::{Error, Link, Result, Server, Stop};
+use capply_sql::{Error, ErrorKind, Link, Result, Server, Stop};
+use foldhash::HashMap;
 use jiff::Timestamp;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+/// Looking for changed members takes at most one part in this many of the time.
+const WATCH_SHARE: u32 = 300;
 
 /// What the threads of the attempt share.
 pub struct Attempt<'a> {
@@ -41,6 +45,8 @@ pub struct Memory {
     /// What had been captured when a run that is to end began.
     goal: Option<Position>,
     pub load_time: Duration,
+    /// When a run that is to end began.
+    began: Option<Timestamp>,
 }
 
 /// The set's databases, with the right to write the target.
@@ -74,15 +80,20 @@ impl<'a> Attempt<'a> {
         let opened = self.open(control)?;
         let (reporter, is_over, waker) = (Reporter::new(self), AtomicBool::new(false), std::thread::current());
         let (schema, defined) = (Schema::asn(self.control.dialect()), outline(&opened.members));
+        let mut next_look = Instant::now();
         let watch_members = |db: &mut dyn Session| {
-            if outline(&subscription::members(db, &schema, &self.set.id)?) != defined {
-                self.stop.request();
+            let started = Instant::now();
+            if started >= next_look {
+                if outline(&subscription::members_with_columns(db, &schema, &self.set.id)?) != defined {
+                    self.stop.request();
+                }
+                next_look = started + started.elapsed() * WATCH_SHARE;
             }
             Ok(())
         };
         std::thread::scope(|scope| {
             let work = scope.spawn(|| {
-                let outcome = self.work(opened, memory, &reporter);
+                let outcome = self.work(opened, memory, &reporter).inspect_err(|error| self.mark_gap(error));
                 is_over.store(true, Ordering::SeqCst);
                 waker.unpark();
                 outcome
@@ -115,26 +126,26 @@ impl<'a> Attempt<'a> {
         let (Opened { mut source, mut target, fence, mut members }, set) = (opened, self.set);
         let is_to_end = self.options.once || set.activation == Activation::Once || set.sleep_minutes > 0;
         let capture_schema = Schema::named(&set.capture_schema, source.dialect())?;
-        members.retain(|member| member.state != MemberState::Disabled);
         let copies = own_copies((&mut *source, &capture_schema), &mut *target, set, &members)?;
+        members.retain(|member| member.state != MemberState::Disabled);
         let position = progress::checkpoint(&mut *target, &set.id)?;
-        if members.is_empty() {
-            reporter.committed(position, Tally::default());
-            return if is_to_end {
-                Ok(())
-            } else {
-                self.stop.sleep(Duration::from_secs(3600)).and(Err(Error::stale("idle")))
+        let began = is_to_end.then(|| *memory.began.get_or_insert_with(Timestamp::now));
+        let next_refresh = renew_due(&mut members, &copies, began);
+        if members.iter().any(Member::is_captured) {
+            if !capture_schema.has(&mut *source, Part::Capture)? {
+                return Err(set.gap(format_args!("no table is registered on {}", set.source_server)));
+            }
+            if is_to_end && memory.goal.is_none() {
+                memory.goal = Some(registration::progress(&mut *source, &capture_schema)?.unwrap_or_default().0);
+            }
+        }
+        let members = self.compile(&mut *source, &mut *target, members, &copies)?;
+        let can_replay =
+            |place, copy: &_| match Changes::open(self.source.connect()?, set, &members, &[(place, copy)], position) {
+                Err(error) if error.kind() == ErrorKind::Gap => Ok(false),
+                outcome => outcome.map(|_| true),
             };
-        }
-        if !capture_schema.has(&mut *source, Part::Capture)? {
-            return Err(set.gap(format_args!("no table is registered on {}", set.source_server)));
-        }
-        if is_to_end && memory.goal.is_none() {
-            memory.goal = Some(registration::progress(&mut *source, &capture_schema)?.unwrap_or_default().0);
-        }
-        create_missing_targets(&mut *source, &mut *target, &capture_schema, &members)?;
-        let members = Members::compile(&mut *source, &mut *target, set, members)?;
-        if let Some(loader) = Loader::new(self, &members, &fence, &mut *target, &copies)? {
+        if let Some(loader) = Loader::new(self, &members, &fence, &mut *target, &copies, can_replay)? {
             drop(source);
             let (since, mut control) = (Timestamp::now(), Link::new(self.control, &self.lease.label()));
             control.with(|db| report::loading(db, set))?;
@@ -145,15 +156,57 @@ impl<'a> Attempt<'a> {
             control.with(|db| report::loaded(db, set, since, &tables, rows))?;
             return Err(Error::stale("the set has been loaded"));
         }
-        let copy_of = |member: &member::Member| {
-            let table = &member.target.name;
-            let lost =
-                format!("the target has no record of loading {table}: was it disabled, or restored from a backup?");
-            copies.get(table).filter(|copy| copy.loaded).cloned().ok_or_else(|| member.gap(lost))
-        };
-        let copies: Vec<_> = members.list.iter().map(copy_of).collect::<Result<_>>()?;
+        let captured = members.list.iter().enumerate().filter(|(_, member)| member.definition.is_captured());
+        let copies: Vec<_> =
+            captured.map(|(place, member)| Ok((place, copy_of(member, &copies)?))).collect::<Result<_>>()?;
+        if copies.is_empty() {
+            reporter.committed(position, Tally::default());
+            let idle = || {
+                self.stop.sleep(next_refresh.saturating_duration_since(Instant::now())).and(Err(Error::stale("idle")))
+            };
+            return if is_to_end { Ok(()) } else { idle() };
+        }
         let feed = Changes::open(source, set, &members, &copies, position)?;
-        cycle::run(self, &members, feed, Target::new(target, &members, &fence, position), memory.goal, reporter)
+        let until = Until { goal: memory.goal, refresh: Some(next_refresh).filter(|_| !is_to_end) };
+        cycle::run(self, &members, feed, Target::new(target, &members, &fence, position), until, reporter)
+    }
+
+    fn compile(
+        &self,
+        source: &mut dyn Session,
+        target: &mut dyn Session,
+        definitions: Vec<Member>,
+        copies: &HashMap<TableName, TableCopy>,
+    ) -> Result<Members> {
+        let (set, schema) = (self.set, Schema::asn(target.dialect()));
+        let selections = select_all(source, set, &definitions, target.dialect())?;
+        let members = target.transaction(|target| {
+            create_missing_targets(
+                source,
+                target,
+                definitions.iter().zip(selections.iter().map(|(selection, _)| selection)),
+            )?;
+            let members = Members::compile(source, target, set, definitions, selections)?;
+            // From here on the target may get rows of a subset that is new.
+            let has_grown = |member: &&member::Member| {
+                copies.get(&member.target.name).is_some_and(|copy| copy.owns != member.scope.ever)
+            };
+            let record = |member: &member::Member| {
+                progress::set_owns(&schema, &set.id, &member.target.name, member.scope.ever.as_deref())
+            };
+            target.execute_all(members.list.iter().filter(has_grown).map(record))?;
+            Ok(members)
+        })?;
+        members.require_logging(source, set).map(|()| members)
+    }
+
+    /// Some gaps show only when their rows are read, so the next load must be told.
+    fn mark_gap(&self, error: &Error) {
+        if error.kind() == ErrorKind::Gap {
+            let mark = progress::mark_gap(&Schema::asn(self.target.dialect()), &self.set.id, error.target());
+            // Without the mark, the gap is found again.
+            self.target.connect().and_then(|mut db| db.execute(mark)).ok();
+        }
     }
 
     fn clear_away_load(&self, control: &mut Link) -> Result<()> {
@@ -170,8 +223,32 @@ impl<'a> Attempt<'a> {
 /// The members as far as a change to them calls for a new attempt.
 fn outline(members: &[Member]) -> Vec<Member> {
     let state = |state| if state == MemberState::Synchronised { MemberState::Loaded } else { state };
-    members
-        .iter()
-        .map(|member| Member { state: state(member.state), columns: Vec::new(), unsupported: None, ..member.clone() })
-        .collect()
+    members.iter().map(|member| Member { state: state(member.state), ..member.clone() }).collect()
+}
+
+/// Makes the refresh-only members new whose time has come, and returns when that of the next does.
+fn renew_due(members: &mut [Member], copies: &HashMap<TableName, TableCopy>, began: Option<Timestamp>) -> Instant {
+    let mut soonest = Duration::from_secs(24 * 3600);
+    for member in members {
+        let Some(every) = member.refresh_every else { continue };
+        let loaded_at =
+            copies.get(&member.target).filter(|copy| copy.loaded).map(|copy| copy.loaded_at).unwrap_or_default();
+        let left = every.saturating_sub(Timestamp::now().duration_since(loaded_at).unsigned_abs());
+        if began.map_or(left.is_zero(), |began| loaded_at < began) && member.state != MemberState::New {
+            (member.state, member.existing) = (MemberState::New, Existing::Replace);
+        }
+        soonest = soonest.min(left);
+    }
+    Instant::now() + soonest
+}
+
+fn copy_of<'c>(member: &member::Member, copies: &'c HashMap<TableName, TableCopy>) -> Result<&'c TableCopy> {
+    let table = &member.target.name;
+    match copies.get(table).filter(|copy| copy.loaded) {
+        Some(copy) if copy.view_hash == member.selection.origin.view_hash() => Ok(copy),
+        Some(_) => Err(member.gap(format_args!("the definition of {} has changed", member.definition.source))),
+        None => Err(member.gap(format_args!(
+            "the target has no record of loading {table}: was it disabled, or restored from a backup?"
+        ))),
+    }
 }

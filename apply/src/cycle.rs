@@ -1,14 +1,14 @@
 //! The steady state: one target transaction for each range of whole source transactions.
 
 use crate::attempt::Attempt;
-use crate::feed::changes::Changes;
+use crate::feed::changes::{Changes, Until};
 use crate::member::Members;
 use crate::pipe::pipe;
 use crate::plan::plan;
 use crate::report::{Reporter, Tally};
 use crate::target::Target;
 use capply_sql::control::{Schema, progress};
-use capply_sql::data::Position;
+
 use capply_sql::{Result, failpoint};
 use std::time::Instant;
 
@@ -17,21 +17,21 @@ pub fn run(
     members: &Members,
     feed: Changes<'_>,
     mut target: Target<'_>,
-    goal: Option<Position>,
+    until: Until,
     reporter: &Reporter<'_>,
 ) -> Result<()> {
     let (schema, set) = (Schema::asn(attempt.target.dialect()), &attempt.set.id);
     let table = |member: usize| &members.list[member].target.name;
     let mut tally = Tally::default();
     let follow = |send: &mut dyn FnMut(_) -> Result<()>| {
-        feed.follow(goal, attempt.delay, &attempt.stop, &mut |piece| {
+        feed.follow(until, attempt.delay, &attempt.stop, &mut |piece| {
             send((plan(&members.layouts, &piece, &piece.changes, members.method), piece))
         })
     };
     pipe(&attempt.stop, follow, |(planned, piece)| {
         let started = Instant::now();
         target.write_changes(&piece, planned)?;
-        tally.count(&piece.changes);
+        tally.count(&piece.changes, members.list.len());
         let Some(end) = piece.end else { return Ok(()) };
         let reworked = target.take_reworked();
         let marks =

@@ -15,7 +15,8 @@ mod run;
 mod schedule;
 mod target;
 
-pub use member::define::{NewTarget, carries_expressions, create_targets, default_columns, default_target};
-pub use member::{Members, refuse_rows, refuse_same_table};
+pub use member::create::{Ddl, refuse_long_names, run_ddl, target_ddl};
+pub use member::define::{Names, carry_name, default_columns, default_target};
+pub use member::{Expression, Members, Origin, Selection, is_covered, refuse_rows, refuse_same_table, select_all};
 pub use schedule::{LoadProgress, Options, run};
 pub use target::indexes::restore_indexes;

@@ -66,7 +66,7 @@ impl<'a> Pruner<'a> {
     /// Plans a pass, in place of any that is unfinished.
     pub fn begin_pass(&mut self, db: &mut dyn Session, captured: Position, parameters: &Parameters) -> Result<()> {
         let (schema, now) = (self.schema, db.now()?);
-        prune_messages(db, schema, now, parameters)?;
+
         let expired = chunk::whole_before(db, schema, ago(now, parameters.retention))?.unwrap_or_default().position;
         let mut applied: HashMap<TableName, Position> = HashMap::default();
         for reader in readers::list(db, schema, None)? {
@@ -91,6 +91,7 @@ impl<'a> Pruner<'a> {
         };
 
         let least = bound_at(db, applied.values().copied().min().unwrap_or(captured))?;
+        prune_messages(db, schema, now, parameters, least.as_ref().map(|least| least.position).unwrap_or_default())?;
         let units_of_work = schema.table("IBMSNAP_UOW");
         let due = least.as_ref().filter(|bound| is_due(&units_of_work, bound.position));
         let mut jobs =
@@ -171,10 +172,19 @@ impl<'a> Pruner<'a> {
     }
 }
 
-fn prune_messages(db: &mut dyn Session, schema: &Schema, now: Timestamp, parameters: &Parameters) -> Result<()> {
+/// A purge's signal stays until every set has passed it, at `applied`.
+fn prune_messages(
+    db: &mut dyn Session,
+    schema: &Schema,
+    now: Timestamp,
+    parameters: &Parameters,
+    applied: Position,
+) -> Result<()> {
+    let applied = db.dialect().literal(&applied.into());
+    let received = format!("IBMSNAP_SIGNAL WHERE SIGNAL_STATE = 'R' AND SIGNAL_LSN <= {applied} AND SIGNAL_TIME");
     let expired = [
         ("IBMSNAP_SIGNAL WHERE SIGNAL_STATE = 'C' AND SIGNAL_TIME", COMPLETED_SIGNALS.min(parameters.retention)),
-        ("IBMSNAP_SIGNAL WHERE SIGNAL_STATE = 'R' AND SIGNAL_TIME", parameters.retention),
+        (&received, parameters.retention),
         ("IBMSNAP_CAPTRACE WHERE TRACE_TIME", parameters.trace_limit),
         ("IBMSNAP_CAPMON WHERE MONITOR_TIME", parameters.monitor_limit),
     ];

@@ -3,9 +3,9 @@
 use crate::log::{self, Method, Verdict};
 use crate::schema::examine;
 use capply_sql::control::registration::{self, Registration, State};
-use capply_sql::control::shape::{INTENTSEQ, Shape};
+use capply_sql::control::shape::{INTENTSEQ, Logging, Shape};
 use capply_sql::control::{Part, Schema, is_ours, readers, signal};
-use capply_sql::data::{Table, TableName, shorten};
+use capply_sql::data::{Position, Table, TableName, quote, shorten};
 use capply_sql::engine::{Role, Session, Sql};
 use capply_sql::{Error, Result, Server, sql};
 use foldhash::HashSet;
@@ -15,9 +15,7 @@ pub struct Request {
     pub table: Table,
     /// `None` keeps an existing registration's choice, and otherwise means all.
     pub columns: Option<Vec<String>>,
-    pub before_images: bool,
-    /// Every column of a changed row must be logged.
-    pub whole_rows: bool,
+    pub logging: Logging,
 }
 
 /// What `Registrar::register` did.
@@ -40,6 +38,7 @@ pub struct Registrar<'a> {
     db: &'a mut dyn Session,
     schema: &'a Schema,
     method: Box<dyn Method>,
+    address: String,
 }
 
 pub fn capture_schemas(db: &mut dyn Session) -> Result<Vec<Schema>> {
@@ -54,7 +53,7 @@ pub fn capture_schemas(db: &mut dyn Session) -> Result<Vec<Schema>> {
 
 impl<'a> Registrar<'a> {
     pub fn new(server: &Server, db: &'a mut dyn Session, schema: &'a Schema) -> Self {
-        Self { db, schema, method: log::method_for(server, schema) }
+        Self { db, schema, method: log::method_for(server, schema), address: server.address.to_string() }
     }
 
     /// The statements that make the capture schema's control tables, and `also` in schema ASN, where missing.
@@ -88,7 +87,7 @@ impl<'a> Registrar<'a> {
 
     /// Registers the tables that are not, and anew those whose registration has broken. A failure undoes it all.
     pub fn register(&mut self, requests: &[Request]) -> Result<Registered> {
-        self.db.require(Role::Source)?;
+        self.db.require(Role::Source).map_err(|error| error.context(format_args!("source {}", self.address)))?;
         let (foundation, planned) = self.plan(requests)?;
         let mut done = Registered { made_schema: !self.schema.has(self.db, Part::Capture)?, ..Registered::default() };
         match self.carry_out(foundation, planned, &mut done) {
@@ -102,6 +101,9 @@ impl<'a> Registrar<'a> {
 
     /// Takes back a `register`, as far as it can: the failure that led here is the one to report.
     pub fn undo(&mut self, done: &Registered) {
+        if !done.made_schema && done.made.is_empty() {
+            return;
+        }
         let undone = if done.made_schema { self.remove() } else { self.unregister(&done.made, true) };
         if let Err(error) = undone {
             tracing::warn!("could not undo the registration: {error}");
@@ -193,23 +195,14 @@ impl<'a> Registrar<'a> {
             let old = known(request);
             let shape = wanted_shape(request, old)?;
             let kept = old.filter(|old| sound.contains(&old.id));
-            if let Some(kept) = kept
-                .filter(|kept| (&kept.shape.columns, kept.shape.before_images) == (&shape.columns, shape.before_images))
-            {
-                let attachment = self.method.attach(self.db, kept, &request.table, request.whole_rows)?;
-                if !attachment.statements.is_empty() {
-                    let statements = [kept.set_log_state(self.schema, Some(&attachment.state))]
-                        .into_iter()
-                        .chain(attachment.statements)
-                        .collect();
-                    planned.push(Planned { source: kept.clone(), is_new: false, statements, notes: attachment.notes });
-                }
+            if let Some(kept) = kept.filter(|kept| kept.shape.columns == shape.columns) {
+                planned.extend(self.plan_logging(kept, request)?);
                 continue;
             }
             if kept.is_some()
                 && readers::list(self.db, self.schema, None)?.iter().any(|reader| reader.source == request.table.name)
             {
-                let cause = format!("{} is registered with other options, and a set reads it", request.table.name);
+                let cause = format!("{} is registered with other columns, and a set reads it", request.table.name);
                 return Err(Error::setup(cause, "drop its members first; they will have to be loaded again"));
             }
             planned.push(self.plan_table(request, shape, old, &mut cd_tables)?);
@@ -220,6 +213,36 @@ impl<'a> Registrar<'a> {
         Ok((foundation, planned))
     }
 
+    /// Has a registration log more, with no break for the sets that read it.
+    fn plan_logging(&mut self, kept: &Registration, request: &Request) -> Result<Option<Planned>> {
+        let (mut source, schema, dialect) = (kept.clone(), self.schema, self.db.dialect());
+        source.shape.whole_rows |= request.logging != Logging::Least;
+        source.shape.before_images |= request.logging == Logging::BeforeImages;
+        let attachment = self.method.attach(self.db, &source, &request.table)?;
+        if source.shape == kept.shape && attachment.statements.is_empty() {
+            return Ok(None);
+        }
+        let mut statements = vec![source.set_shape(schema)?, source.set_log_state(schema, Some(&attachment.state))];
+        let mut notes = attachment.notes;
+        if source.shape.before_images != kept.shape.before_images {
+            let [had, wanted] =
+                [kept, &source].map(|source| source.shape.cd_columns(&request.table, &source.prefix, dialect));
+            if wanted.len() > dialect.capabilities().columns {
+                return Err(too_wide(&source.table));
+            }
+            let cd_table = source.cd_table.quoted();
+            let added = wanted.iter().filter(|column| !had.contains(column));
+            statements.extend(added.map(|column| {
+                format!("ALTER TABLE {cd_table} ADD COLUMN {} {}", quote(&column.name), column.declared).into()
+            }));
+            statements.push(source.set_images_from(schema, None));
+            statements.push(signal::send(schema, "CMD", signal::IMAGES_ADDED, &source.id.to_string()));
+            notes.push(format!("the CD table of {} now keeps old values too", source.table));
+        }
+        statements.extend(attachment.statements);
+        Ok(Some(Planned { source, is_new: false, statements, notes }))
+    }
+
     fn plan_table(
         &mut self,
         request: &Request,
@@ -228,12 +251,6 @@ impl<'a> Registrar<'a> {
         cd_tables: &mut HashSet<String>,
     ) -> Result<Planned> {
         let (dialect, table) = (self.db.dialect(), &request.table);
-        let too_wide = || {
-            Error::setup(
-                format!("{} has too many columns for a CD table", table.name),
-                "register fewer, with --columns",
-            )
-        };
         let id = i64::from(fastrand::i32(1..));
         let name_for = |suffix: String| {
             let TableName { schema, name } = self.schema.table("CAPPLY_CD_");
@@ -250,12 +267,13 @@ impl<'a> Registrar<'a> {
             id,
             table: table.name.clone(),
             cd_table,
-            prefix: shape.free_prefix().ok_or_else(too_wide)?,
+            prefix: shape.free_prefix().ok_or_else(|| too_wide(&table.name))?,
             state: State::Inactive,
             oldest: None,
             newest: None,
             refresh_disabled: old.is_some_and(|old| old.refresh_disabled),
             shape,
+            images_from: Some(Position::ZERO),
             log_state: old.and_then(|old| old.log_state.clone()),
             problem: None,
         };
@@ -265,9 +283,9 @@ impl<'a> Registrar<'a> {
             ..Table::default()
         };
         if cd.columns.len() > dialect.capabilities().columns {
-            return Err(too_wide());
+            return Err(too_wide(&table.name));
         }
-        let attachment = self.method.attach(self.db, &source, table, request.whole_rows)?;
+        let attachment = self.method.attach(self.db, &source, table)?;
         let mut statements = old.map(|old| self.forget(old)).unwrap_or_default();
         let storage =
             [dialect.create_table(&cd, &[])].into_iter().chain(dialect.create_range_index(&cd.name, INTENTSEQ));
@@ -307,15 +325,9 @@ fn wanted_shape(request: &Request, old: Option<&Registration>) -> Result<Shape> 
     if is_ours(&table.name) {
         return Err(Error::setup(format!("{} is one of capply's own tables", table.name), "leave it out"));
     }
-    let old = old.map(|old| &old.shape);
-    let still_there = |shape: &Shape| {
-        shape.columns.iter().map(|column| column.name.clone()).filter(|name| table.column(name).is_some()).collect()
-    };
-    let columns: Option<Vec<String>> =
-        request.columns.clone().or_else(|| old.filter(|old| old.listed).map(still_there));
-    Shape::of(
-        table,
-        columns.as_deref(),
-        request.before_images || old.is_some_and(|old| old.before_images && !old.key.is_empty()),
-    )
+    Shape::renewed(old.map(|old| &old.shape), table, request.columns.as_deref(), request.logging)
+}
+
+fn too_wide(table: &TableName) -> Error {
+    Error::setup(format!("{table} has too many columns for a CD table"), "register fewer, with --columns")
 }

@@ -136,7 +136,8 @@ fn drop_unfinished(db: &mut dyn Session, schema: &Schema, position: Position) ->
     let delete =
         |source: Registration| sql!(format!("DELETE FROM {} WHERE {INTENTSEQ} > ?", source.cd_table.quoted()), kept);
     let deletes: Vec<_> = registration::all(db, schema)?.into_iter().map(delete).collect();
-    db.execute_all(deletes)
+    db.execute_all(deletes)?;
+    db.execute(sql!(schema.sql(&format!("DELETE FROM ASN.IBMSNAP_UOW WHERE {COMMITSEQ} > ?")), position)).map(drop)
 }
 
 /// Starts at the end of the log with empty CD tables. Every member then has a gap.
@@ -154,6 +155,7 @@ pub fn cold(db: &mut dyn Session, schema: &Schema, method: &dyn Method) -> Resul
         for source in registration::all(db, schema)? {
             db.execute(format!("DELETE FROM {}", source.cd_table.quoted()))?;
             db.execute_all(source.deactivate(schema, None))?;
+            db.execute(source.set_images_from(schema, Some(Position::ZERO)))?;
         }
         let first = Chunk {
             position: start.position,

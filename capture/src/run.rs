@@ -2,6 +2,7 @@
 
 use crate::chores::Chores;
 use crate::log::{self, Log, Method};
+use crate::register::{Registrar, Request};
 use crate::restart;
 use crate::sources::Sources;
 use crate::writer::Writer;
@@ -189,6 +190,21 @@ impl Capture<'_> {
         Ok(lost)
     }
 
+    /// A member that was defined in SQL has nobody else to arrange what it needs. If this fails, it asks again.
+    fn log_more(&self, writer: &mut Writer<'_>) -> Result<()> {
+        let Options { server, schema, .. } = self.options;
+        for (name, logging) in std::mem::take(&mut writer.sources.wanted) {
+            let Some(table) = writer.db.describe_one(&name)? else { continue };
+            let request = Request { table, columns: None, logging };
+            let (level, messages) = match Registrar::new(server, &mut *writer.db, schema).register(&[request]) {
+                Ok(done) => (Level::Info, done.notes),
+                Err(error) => (Level::Warning, vec![error.to_string()]),
+            };
+            writer.db.execute_all(messages.iter().map(|message| trace::capture(schema, level, message)))?;
+        }
+        Ok(())
+    }
+
     fn follow(&self, log: &mut dyn Log, writer: &mut Writer<'_>) -> Result<()> {
         let schema = &self.options.schema;
         let goal = self.options.once.then(|| Marker::place(&mut *writer.db, schema)).transpose()?;
@@ -203,6 +219,7 @@ impl Capture<'_> {
                 log.release(writer.commit()?)?;
                 committed = Instant::now();
             }
+            self.log_more(writer)?;
             let reached = goal.as_ref().filter(|_| has_signals).map(|goal| goal.position(&mut *writer.db, schema));
             if writer.was_told_to_stop || reached.transpose()?.flatten().is_some() {
                 chores.finish(log, writer)?;

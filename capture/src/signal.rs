@@ -1,4 +1,4 @@
-//! Carries out the signals of one source transaction.
+//! Carries out the signals that are commands.
 
 use capply_sql::Result;
 use capply_sql::control::registration::{Registration, State};
@@ -13,16 +13,14 @@ use foldhash::HashMap;
 pub fn obey(
     db: &mut dyn Session,
     schema: &Schema,
-    signals: &[Signal],
-    at: Position,
+    signals: &[(Signal, Position)],
     sources: &mut [Registration],
 ) -> Result<Vec<Sql>> {
-    let starts = signals.iter().any(|signal| signal.request() == Request::CapStart);
+    let starts = signals.iter().any(|(signal, _)| signal.request() == Request::CapStart);
     let readers = if starts { readers::list(db, schema, None)? } else { Vec::new() };
     let tables: HashMap<_, _> = readers.iter().map(|reader| (reader.map_id.as_str(), &reader.source)).collect();
     let mut statements = Vec::new();
-    for signal in signals {
-        statements.push(signal.acknowledge(schema, at));
+    for &(ref signal, at) in signals {
         let ignored = |why| {
             trace::capture(schema, Level::Warning, &format!("ignored {} {}: {why}", signal.subtype, signal.input))
         };
@@ -53,10 +51,14 @@ pub fn obey(
                 Some(_) => {}
                 None => statements.push(ignored("no registered table has that name")),
             },
-            Request::Other if signal.kind.trim().eq_ignore_ascii_case("CMD") => {
-                statements.push(ignored("no such command"))
+            Request::ImagesAdded => {
+                for source in sources.iter_mut().filter(|source| source.id.to_string() == signal.input) {
+                    source.images_from.get_or_insert(at);
+                    statements.push(source.set_images_from(schema, source.images_from));
+                }
             }
-            Request::Stop | Request::Marker | Request::Other => {}
+            Request::Unknown => statements.push(ignored("no such command")),
+            Request::Stop | Request::Marker | Request::Want(_) | Request::User => {}
         }
     }
     Ok(statements)

@@ -5,7 +5,8 @@ use crate::{schema, signal};
 use capply_sql::Result;
 use capply_sql::control::Schema;
 use capply_sql::control::registration::{self, Registration, State};
-use capply_sql::control::signal::Signal;
+use capply_sql::control::shape::Logging;
+use capply_sql::control::signal::{Request, Signal};
 use capply_sql::control::trace::{self, Level};
 use capply_sql::data::{Position, TableName};
 use capply_sql::engine::{Session, Sql};
@@ -22,11 +23,21 @@ pub struct Sources<'a> {
     pub decisions: Vec<Sql>,
     /// A state has changed since the last chunk.
     pub have_changed: bool,
+    /// What an Apply has asked to have logged.
+    pub wanted: Vec<(TableName, Logging)>,
 }
 
 impl<'a> Sources<'a> {
     pub fn new(schema: &'a Schema, method: &'a dyn Method) -> Self {
-        Self { schema, method, list: Vec::new(), generation: 0, decisions: Vec::new(), have_changed: true }
+        Self {
+            schema,
+            method,
+            list: Vec::new(),
+            generation: 0,
+            decisions: Vec::new(),
+            have_changed: true,
+            wanted: Vec::new(),
+        }
     }
 
     /// Reads the registrations again, and checks each active one against its table.
@@ -35,10 +46,20 @@ impl<'a> Sources<'a> {
         self.examine(db)
     }
 
-    /// A signal is how users ask whether all is well so far, so its commit also holds a fresh look at every table.
-    pub fn obey(&mut self, db: &mut dyn Session, signals: &[Signal], at: Position) -> Result<()> {
+    /// A command is how users ask whether all is well so far, so its commit also holds a fresh look at every table.
+    pub fn obey(&mut self, db: &mut dyn Session, signals: &[(Signal, Position)]) -> Result<()> {
+        self.decisions.extend(signals.iter().map(|(signal, at)| signal.acknowledge(self.schema, *at)));
+        if signals.iter().all(|(signal, _)| signal.request() == Request::User) {
+            return Ok(());
+        }
         self.read(db)?;
-        self.decisions.extend(signal::obey(db, self.schema, signals, at, &mut self.list)?);
+        self.decisions.extend(signal::obey(db, self.schema, signals, &mut self.list)?);
+        for (signal, _) in signals {
+            if let Request::Want(logging) = signal.request() {
+                let wanted = self.list.iter().find(|source| source.id.to_string() == signal.input);
+                self.wanted.extend(wanted.map(|source| (source.table.clone(), logging)));
+            }
+        }
         self.have_changed = true;
         self.examine(db)
     }

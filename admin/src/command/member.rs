@@ -1,5 +1,6 @@
-use crate::cli::{MemberCommand, SetName};
+use crate::cli::{Choices, MemberCommand, SetName};
 use crate::context::{Context, Control};
+use crate::define::member::Addition;
 use crate::define::set::OpenSet;
 use crate::define::tables::{self, Pattern};
 use crate::output::say;
@@ -9,7 +10,7 @@ use itertools::Itertools;
 
 pub fn run(context: &mut Context, command: &MemberCommand) -> Result<()> {
     match command {
-        MemberCommand::Add { set, tables, target, replace, no_load } => {
+        MemberCommand::Add { set, tables, target, replace, no_load, choices } => {
             let existing = if *no_load {
                 Existing::Keep
             } else if *replace {
@@ -17,7 +18,12 @@ pub fn run(context: &mut Context, command: &MemberCommand) -> Result<()> {
             } else {
                 Existing::Refuse
             };
-            add(context, set, tables, target.as_ref(), existing)
+            add(context, set, tables, target.as_ref(), (existing, choices))
+        }
+        MemberCommand::Alter { set, tables, no_load, choices } => {
+            let mut open = open(context, set)?;
+            let chosen = choose(&mut open, tables)?;
+            open.alter_members(context, &chosen, choices, !no_load)
         }
         MemberCommand::Drop { set, tables } => drop(context, set, tables),
     }
@@ -34,23 +40,27 @@ fn add(
     set: &SetName,
     patterns: &[String],
     named: Option<&String>,
-    existing: Existing,
+    (existing, choices): (Existing, &Choices),
 ) -> Result<()> {
     let mut open = open(context, set)?;
-    let tables = tables::find(&mut *open.source, &open.set.source_server, patterns)?;
+    let tables = tables::find_with_views(&mut *open.source, &open.set.source_server, patterns)?;
     let named = match named.map(|name| Pattern::parse_all(std::slice::from_ref(name))).transpose()?.as_deref() {
         None => None,
         Some([name]) if tables.len() == 1 => Some(name.literal(&*open.target)?),
         Some(_) => return Err(Error::usage("--as names one target for one table", "add the tables one by one")),
     };
-    if open.add(context, tables, named.as_ref(), existing, existing == Existing::Replace)? == 0 {
+    if !open.add(
+        context,
+        tables,
+        &Addition { named: named.as_ref(), existing, redefines: existing == Existing::Replace, choices },
+    )? {
         say(format_args!("already in set {}", open.set.id));
     }
     Ok(())
 }
 
-fn drop(context: &mut Context, set: &SetName, patterns: &[String]) -> Result<()> {
-    let mut open = open(context, set)?;
+/// A pattern means the members with such sources, or else those with such targets.
+fn choose(open: &mut OpenSet, patterns: &[String]) -> Result<Vec<Member>> {
     let (members, mut chosen) = (open.members()?, Vec::<Member>::new());
     for pattern in Pattern::parse_all(patterns)? {
         let (source, target) = (&*open.source, &*open.target);
@@ -71,6 +81,12 @@ fn drop(context: &mut Context, set: &SetName, patterns: &[String]) -> Result<()>
         }
         chosen.extend(meant.into_iter().cloned());
     }
+    Ok(chosen.into_iter().unique_by(|member| member.target.clone()).collect())
+}
+
+fn drop(context: &mut Context, set: &SetName, patterns: &[String]) -> Result<()> {
+    let mut open = open(context, set)?;
+    let chosen = choose(&mut open, patterns)?;
     open.drop_members(context, &chosen)?;
     chosen.iter().for_each(|member| {
         say(format_args!("dropped {} from set {}; {} stays as it is", member.source, open.set.id, member.target))
@@ -82,7 +98,7 @@ pub fn refresh(context: &mut Context, source: &str, patterns: &[String], set: Op
     let (source, mut control) = (context.servers.resolve(source)?, context.control()?);
     let mut sets = Vec::new();
     for set in control.sets_like(set, None)?.into_iter().filter(|set| set.source_server == source.name) {
-        sets.push((subscription::members(&mut *control.db, &control.schema, &set.id)?, set));
+        sets.push((subscription::members_with_columns(&mut *control.db, &control.schema, &set.id)?, set));
     }
     let read = sets.iter().flat_map(|(members, _)| members).map(|member| member.source.clone()).collect_vec();
     let chosen =

@@ -6,21 +6,16 @@ use crate::output::say;
 use capply_capture::{Registrar, Request};
 use capply_sql::Result;
 use capply_sql::control::Schema;
+use capply_sql::control::shape::Logging;
 use capply_sql::data::parse_name;
 
 pub fn register(context: &mut Context, arguments: &Register) -> Result<()> {
     let server = context.servers.resolve(&arguments.source)?;
     let (mut db, schema) = (server.connect()?, Schema::named(&arguments.schema.capture_schema, server.dialect())?);
     let columns = arguments.columns.as_deref().map(parse_name).transpose()?;
-    let columns = columns.map(|names| {
-        names
-            .into_iter()
-            .flatten()
-            .map(|part| if part.quoted { part.text } else { server.dialect().fold(&part.text) })
-            .collect()
-    });
-    let request =
-        |table| Request { table, columns: columns.clone(), before_images: arguments.before_images, whole_rows: false };
+    let columns = columns.map(|names| names.into_iter().flatten().map(|part| part.spelled(server.dialect())).collect());
+    let logging = if arguments.before_images { Logging::BeforeImages } else { Logging::Least };
+    let request = |table| Request { table, columns: columns.clone(), logging };
     let requests: Vec<_> = tables::find(&mut *db, &server.name, &arguments.tables)?.into_iter().map(request).collect();
     let mut registrar = Registrar::new(&server, &mut *db, &schema);
     if arguments.script {

@@ -1,8 +1,9 @@
 //! Takes two databases to a live copy in one command.
 
 use super::program::{run_apply, stop_on_signal};
-use crate::cli::{Replicate, SetName};
+use crate::cli::{Choices, Replicate, SetName};
 use crate::context::{Context, Control};
+use crate::define::member::Addition;
 use crate::define::set::{self, OpenSet, creating};
 use crate::define::tables;
 use crate::output::say;
@@ -83,6 +84,7 @@ fn set_up(context: &Context, arguments: &Replicate, [source, target, control]: [
         }
     };
     let tables = tables::find(&mut *open.source, &source.name, &arguments.tables)?;
-    open.add(context, tables, None, if arguments.replace { Existing::Replace } else { Existing::Refuse }, false)?;
+    let existing = if arguments.replace { Existing::Replace } else { Existing::Refuse };
+    open.add(context, tables, &Addition { named: None, existing, redefines: false, choices: &Choices::default() })?;
     Ok(open.set)
 }

@@ -75,9 +75,15 @@ fn say_status(status: &Status) {
 pub fn say_members<'a>(members: impl Iterator<Item = &'a MemberStatus>) {
     let row = |member: &MemberStatus| {
         let state = if member.out_of_sync { "out of sync" } else { member.state };
-        [member.source.clone(), member.target.clone(), state.to_owned(), member.reworked.to_string()]
+        [
+            member.source.clone(),
+            member.target.clone(),
+            state.to_owned(),
+            member.reworked.to_string(),
+            member.options.join("\n"),
+        ]
     };
-    say_table(&["SOURCE", "TARGET", "STATE", "REWORKED"], members.map(row));
+    say_table(&["SOURCE", "TARGET", "STATE", "REWORKED", "OPTIONS"], members.map(row));
 }
 
 pub fn wait(context: &mut Context, name: Option<&str>, qualifier: Option<&str>, timeout: SignedDuration) -> Result<()> {

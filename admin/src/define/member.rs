@@ -1,100 +1,110 @@
-//! Adds, reloads and drops the members of a set.
+//! Adds, alters, reloads and drops the members of a set.
 
+use super::draft::Draft;
 use super::set::{OpenSet, forget_copies};
+use crate::cli::Choices;
 use crate::context::Context;
 use crate::output::say;
-use capply_apply::{
-    Members, NewTarget, carries_expressions, create_targets, default_columns, default_target, refuse_rows,
-    refuse_same_table,
-};
-use capply_capture::{Registrar, Request};
-use capply_sql::control::registration::{self, Registration, State};
-use capply_sql::control::subscription::{self, Existing, Member, MemberState};
-use capply_sql::control::{Part, Schema, is_ours, readers};
-use capply_sql::data::{Table, TableName};
+use capply_apply::{Names, default_target, refuse_rows, refuse_same_table};
+use capply_sql::control::subscription::{self, Existing, Member, MemberColumn, MemberState};
+use capply_sql::control::{Part, is_ours, progress, readers, registration};
+use capply_sql::data::{Form, Operation, Table, TableName};
 use capply_sql::{Error, Result};
 use itertools::Itertools;
 use std::collections::BTreeMap;
 
-/// A source table and where it goes.
-struct Pairing {
-    source: Table,
-    name: TableName,
-    /// `None` if it is to be created.
-    target: Option<Table>,
+/// How `OpenSet::add` is to define members.
+pub struct Addition<'a> {
+    pub named: Option<&'a TableName>,
+    pub existing: Existing,
+    /// Tables that are members already start anew.
+    pub redefines: bool,
+    pub choices: &'a Choices,
 }
 
 impl OpenSet {
     pub fn members(&mut self) -> Result<Vec<Member>> {
         if self.is_stored {
-            subscription::members(&mut *self.control.db, &self.control.schema, &self.set.id)
+            subscription::members_with_columns(&mut *self.control.db, &self.control.schema, &self.set.id)
         } else {
             Ok(Vec::new())
         }
     }
 
-    /// Adds the tables that are not members yet. With `redefines`, those that are start anew. If it fails, it undoes
-    /// what it had made.
-    pub fn add(
-        &mut self,
-        context: &Context,
-        tables: Vec<Table>,
-        named: Option<&TableName>,
-        existing: Existing,
-        redefines: bool,
-    ) -> Result<usize> {
-        let members = self.members()?;
-        let pairings = self.pair(tables, named, &members, redefines)?;
-        if pairings.is_empty() {
-            return Ok(0);
+    /// Adds the tables that are not members yet, and tells whether there were any.
+    pub fn add(&mut self, context: &Context, tables: Vec<Table>, how: &Addition<'_>) -> Result<bool> {
+        let (members, registrations) = (self.members()?, self.registrations()?);
+        let named = self.name_targets(tables, how, &members)?;
+        let targets = self.target.describe(&named.iter().map(|(_, member)| member.target.clone()).collect_vec())?;
+        let mut drafts = Vec::new();
+        for ((source, member), target) in named.into_iter().zip(targets) {
+            let name = target.as_ref().map_or(member.target, |table| table.name.clone());
+            let member = Member { target: name, state: MemberState::New, existing: how.existing, ..member };
+            drafts.push(self.draft(member, (source, target), (how.choices, true), &registrations)?);
         }
-        self.refuse_harm(&pairings, &members, existing)?;
-        let requests: Vec<_> = pairings
-            .iter()
-            .unique_by(|pairing| &pairing.source.name)
-            .map(|pairing| self.request(&pairing.source, pairing.target.as_ref()))
-            .collect();
-        let registered = self.registrar().register(&requests)?;
-        let (added, notes) =
-            self.prepare_targets(&pairings, existing).inspect_err(|_| self.registrar().undo(&registered))?;
-        registered.notes.iter().chain(&notes).for_each(say);
-        if existing == Existing::Keep {
-            self.start_capture(&added)?;
+        if drafts.is_empty() {
+            return Ok(false);
+        }
+        if how.choices.script {
+            return self.say_script(&drafts).map(|()| true);
+        }
+        self.refuse_harm(&drafts, &members, how.existing)?;
+        self.prepare(&drafts)?;
+        if how.existing == Existing::Keep {
+            self.start_capture(&drafts)?;
         }
         let (schema, id) = (&self.control.schema, &self.set.id);
-        let statements = added
-            .iter()
-            .flat_map(|member| member.delete(schema, id).into_iter().chain(member.insert(schema, id)))
-            .collect();
+        self.store(context, drafts.iter().flat_map(|draft| draft.member.store(schema, id, false)).collect())?;
+        for Draft { member, .. } in &drafts {
+            say(format_args!("added {} to set {}, as {}", member.source, self.set.id, member.target));
+        }
+        drafts.first().into_iter().for_each(|draft| say_what_truncate_does(&draft.member));
+        Ok(true)
+    }
+
+    /// With `may_load`, a member whose rows would differ is loaded again.
+    pub fn alter_members(
+        &mut self,
+        context: &Context,
+        members: &[Member],
+        choices: &Choices,
+        may_load: bool,
+    ) -> Result<()> {
+        // A member that was defined in SQL may list no columns.
+        let members = &self.redraft_or_keep(members)[..];
+        let mut drafts = self.redraft(members, choices)?;
+        drafts.iter_mut().zip(members).try_for_each(|(draft, before)| self.plan_alterations(draft, before))?;
+        if choices.script {
+            return self.say_script(&drafts);
+        }
+        self.prepare(&drafts)?;
+        let (schema, id, mut statements, mut news) = (&self.control.schema, &self.set.id, Vec::new(), Vec::new());
+        for (draft, before) in drafts.iter().zip(members) {
+            let Draft { member, .. } = draft;
+            let is_due =
+                (may_load && holds_other_rows(draft, before)) || (member.is_captured() && !before.is_captured());
+            let reloads = is_due && matches!(before.state, MemberState::Loaded | MemberState::Synchronised);
+            statements.extend(member.store(schema, id, true));
+            statements.extend(reloads.then(|| member.request_reload(schema, id)).into_iter().flatten());
+            news.push(format!(
+                "altered {} in set {id}{}",
+                member.target,
+                if reloads { ", which will load it again" } else { "" }
+            ));
+        }
         self.store(context, statements)?;
-        added.iter().for_each(|member| {
-            say(format_args!("added {} to set {}, as {}", member.source, self.set.id, member.target))
-        });
-        Ok(added.len())
+        news.iter().for_each(say);
+        choices.skip.iter().for_each(|_| say_what_truncate_does(&drafts[0].member));
+        Ok(())
     }
 
     /// Has Apply load the members again, first renewing any registration that has broken.
     pub fn reload(&mut self, context: &Context, members: &[Member]) -> Result<()> {
-        let registrations = self.registrations()?;
-        let sources = self.source.describe(&members.iter().map(|member| member.source.clone()).collect_vec())?;
-        let targets = self.target.describe(&members.iter().map(|member| member.target.clone()).collect_vec())?;
-        let mut requests = Vec::new();
-        for ((member, source), target) in members.iter().zip(sources).zip(targets) {
-            let (name, registration) = (&member.source, registrations.get(&member.source));
-            let source = source.ok_or_else(|| registration::changed(name, "it was dropped or renamed"))?;
-            if let Some(how) = registration.and_then(|registration| registration.shape.difference(&source)) {
-                return Err(registration::changed(name, &how));
-            }
-            if registration.is_none() && !member.all_columns {
-                return Err(Error::setup(
-                    format!("{name} is not registered"),
-                    "run `capply register` with the columns that it had",
-                ));
-            }
-            requests.push(self.request(&source, target.as_ref()));
+        let drafts = self.redraft(members, &Choices::default())?;
+        let requests = self.requests(&drafts);
+        if !requests.is_empty() {
+            self.registrar().register(&requests)?.notes.iter().for_each(say);
         }
-        let requests = requests.into_iter().unique_by(|request| request.table.name.clone()).collect_vec();
-        self.registrar().register(&requests)?.notes.iter().for_each(say);
         let statements =
             members.iter().flat_map(|member| member.request_reload(&self.control.schema, &self.set.id)).collect();
         self.store(context, statements)
@@ -110,61 +120,78 @@ impl OpenSet {
         }
         forget_copies(&mut *self.target, |set, table| {
             *set == self.set.id && members.iter().any(|member| member.target == *table)
-        })
+        })?;
+        progress::drop_ledgers(&mut *self.target, &self.set.id, members.iter().map(|member| &member.target))
     }
 
-    fn registrar(&mut self) -> Registrar<'_> {
-        Registrar::new(&self.source_server, &mut *self.source, &self.capture_schema)
+    fn redraft_or_keep(&mut self, members: &[Member]) -> Vec<Member> {
+        let listed = |member: &Member| {
+            let drafted =
+                member.columns.is_empty().then(|| self.redraft(std::slice::from_ref(member), &Choices::default()));
+            drafted.and_then(|drafts| drafts.ok()?.pop()).map_or_else(|| member.clone(), |draft| draft.member)
+        };
+        members.iter().map(listed).collect()
     }
 
-    fn registrations(&mut self) -> Result<BTreeMap<TableName, Registration>> {
-        Ok(self
-            .registrar()
-            .existing()?
-            .into_iter()
-            .map(|registration| (registration.table.clone(), registration))
-            .collect())
+    /// Drafts existing members, whose sources must be as they were registered.
+    fn redraft(&mut self, members: &[Member], choices: &Choices) -> Result<Vec<Draft>> {
+        let registrations = self.registrations()?;
+        let sources = self.source.describe(&members.iter().map(|member| member.source.clone()).collect_vec())?;
+        let targets = self.target.describe(&members.iter().map(|member| member.target.clone()).collect_vec())?;
+        let redraft = |((member, source), target): ((&Member, Option<Table>), _)| {
+            let (name, registration) = (&member.source, registrations.get(&member.source));
+            let source = source.ok_or_else(|| registration::changed(name, "it was dropped or renamed"))?;
+            if member.is_captured() && registration.is_none() && !member.all_columns && source.form == Form::Table {
+                return Err(Error::setup(
+                    format!("{name} is not registered"),
+                    "run `capply register` with the columns that it had",
+                ));
+            }
+            let registration = registration.filter(|_| member.is_captured());
+            if let Some(how) = registration.and_then(|registration| registration.shape.difference(&source)) {
+                return Err(registration::changed(name, &how));
+            }
+            self.draft(member.clone(), (source, target), (choices, false), &registrations)
+        };
+        members.iter().zip(sources).zip(targets).map(redraft).collect()
     }
 
-    fn request(&self, source: &Table, target: Option<&Table>) -> Request {
-        let are_alike = self.source.dialect().name() == self.target.dialect().name();
-        Request {
-            table: source.clone(),
-            whole_rows: carries_expressions(source, target, are_alike),
-            ..Request::default()
-        }
-    }
-
-    fn pair(
+    /// Each table with the member that it is, or a new one.
+    fn name_targets(
         &mut self,
         tables: Vec<Table>,
-        named: Option<&TableName>,
+        how: &Addition<'_>,
         members: &[Member],
-        redefines: bool,
-    ) -> Result<Vec<Pairing>> {
-        let mut pairs = Vec::new();
+    ) -> Result<Vec<(Table, Member)>> {
+        let (mut named, mut names) = (Vec::new(), BTreeMap::new());
+        let to = self.target.dialect();
+        for TableName { schema, name } in members.iter().map(|member| &member.target) {
+            names.entry(schema.clone()).or_insert_with(|| Names::new(to)).take(name);
+        }
         for table in tables {
             let is_meant =
-                |member: &&Member| member.source == table.name && named.is_none_or(|named| member.target == *named);
-            let mut names = members.iter().filter(is_meant).map(|member| member.target.clone()).collect_vec();
-            if names.is_empty() {
-                names.push(named.cloned().unwrap_or_else(|| default_target(&table.name, &*self.source, &*self.target)));
-            } else if !redefines {
+                |member: &&Member| member.source == table.name && how.named.is_none_or(|named| member.target == *named);
+            let mut meant = members.iter().filter(is_meant).cloned().collect_vec();
+            if meant.is_empty() {
+                let target = how.named.cloned().unwrap_or_else(|| {
+                    let TableName { schema, name } = default_target(&table.name, &*self.source, &*self.target);
+                    let taken = names.entry(schema.clone()).or_insert_with(|| Names::new(to));
+                    TableName::new(schema, taken.apart(name, &table.name.quoted()))
+                });
+                meant.push(Member { source: table.name.clone(), target, all_columns: true, ..Member::default() });
+            } else if !how.redefines && *how.choices == Choices::default() {
                 continue;
+            } else if !how.redefines {
+                let remedy = "change it with `capply member alter`, or give it a second target with --as";
+                return Err(Error::setup(format!("{} is already in set {}", table.name, self.set.id), remedy));
             }
-            pairs.extend(names.into_iter().map(|name| (table.clone(), name)));
+            named.extend(meant.into_iter().map(|member| (table.clone(), member)));
         }
-        let targets = self.target.describe(&pairs.iter().map(|(_, name)| name.clone()).collect_vec())?;
-        let pairing = |((source, name), target): ((Table, TableName), Option<Table>)| Pairing {
-            source,
-            name: target.as_ref().map_or(name, |table| table.name.clone()),
-            target,
-        };
-        Ok(pairs.into_iter().zip(targets).map(pairing).collect())
+        Ok(named)
     }
 
-    fn refuse_harm(&mut self, pairings: &[Pairing], members: &[Member], existing: Existing) -> Result<()> {
-        let new = pairings.iter().map(|pairing| (&pairing.source.name, &pairing.name));
+    fn refuse_harm(&mut self, drafts: &[Draft], members: &[Member], existing: Existing) -> Result<()> {
+        let new = drafts.iter().map(|draft| (&draft.member.source, &draft.member.target));
         let staying =
             members.iter().map(|member| (&member.source, &member.target)).filter(|pair| !new.clone().contains(pair));
         refuse_same_table(&mut *self.source, &mut *self.target, new.clone().chain(staying))?;
@@ -173,7 +200,7 @@ impl OpenSet {
             let members = subscription::members(&mut *self.control.db, &self.control.schema, &other.id)?;
             taken.extend(members.into_iter().map(|member| (member.target, other.id.clone())));
         }
-        for Pairing { name, target, .. } in pairings {
+        for Draft { member: Member { target: name, .. }, target, .. } in drafts {
             if let Some(owner) = taken.get(name).filter(|owner| **owner != self.set.id) {
                 return Err(Error::setup(
                     format!("{name} is already the target of set {owner}"),
@@ -198,55 +225,44 @@ impl OpenSet {
         Ok(())
     }
 
-    /// Creates the missing targets and checks every member as Apply will, in one transaction.
-    fn prepare_targets(&mut self, pairings: &[Pairing], existing: Existing) -> Result<(Vec<Member>, Vec<String>)> {
-        let registrations = self.registrations()?;
-        let is_joining = |name: &&TableName| existing == Existing::Keep && registrations[name].state != State::Active;
-        for name in pairings.iter().map(|pairing| &pairing.source.name).filter(is_joining) {
-            if self.source.is_being_written(name)? {
-                let cause =
-                    format!("an open transaction has written to {name}, and would reach the target only in part");
-                return Err(Error::setup(cause, "stop the writers until the member is added, or leave out --no-load"));
-            }
-        }
-        let (source, set, to) = (&mut *self.source, &self.set, self.target.dialect());
-        let shape = |pairing: &Pairing| &registrations[&pairing.source.name].shape;
-        let member = |pairing: &Pairing| Member {
-            source: pairing.source.name.clone(),
-            target: pairing.name.clone(),
-            state: MemberState::New,
-            existing,
-            all_columns: !shape(pairing).listed,
-            unsupported: None,
-            columns: default_columns(shape(pairing), source.dialect(), to),
-        };
-        let members = pairings.iter().map(member).collect_vec();
-        let missing = pairings.iter().filter(|pairing| pairing.target.is_none());
-        let missing = missing
-            .map(|pairing| NewTarget { name: &pairing.name, source: &pairing.source, shape: shape(pairing) })
-            .collect_vec();
-        let notes = self.target.transaction(|target| {
-            let control_tables = Schema::asn(to).missing(target, &[Part::Target])?;
-            target.execute_all(control_tables)?;
-            let notes = create_targets(source, target, &missing)?;
-            Members::compile(source, target, set, members.clone())?.try_queries(source, target)?;
-            Ok(notes)
-        })?;
-        self.target.allow_concurrency()?;
-        Ok((members, notes))
-    }
-
     /// A member that is not loaded needs every change from now on, however late Apply starts.
-    fn start_capture(&mut self, members: &[Member]) -> Result<()> {
+    fn start_capture(&mut self, drafts: &[Draft]) -> Result<()> {
         let registrations = self.registrations()?;
         let (schema, set, control) = (&self.capture_schema, &self.set, &self.control.server.name);
         self.source.transaction(|db| {
             let is_first = readers::list(db, schema, Some(set))?.is_empty();
             readers::enrol(db, schema, set, is_first)?;
-            let request = |member: &Member| {
-                readers::request_start(schema, set, control, &registrations[&member.source], &member.target).1
+            let request = |Draft { member, selection, .. }: &Draft| {
+                readers::request_start(
+                    schema,
+                    set,
+                    control,
+                    &registrations[&selection.origin.table.name],
+                    &member.target,
+                )
+                .1
             };
-            db.execute_all(members.iter().flat_map(request))
+            db.execute_all(drafts.iter().flat_map(request))
         })
+    }
+}
+
+/// Whether a load would now give the target rows or values that it does not have.
+fn holds_other_rows(Draft { member, renamed, .. }: &Draft, before: &Member) -> bool {
+    let name_now = |column: &MemberColumn| {
+        renamed.iter().fold(column.target.clone(), |name, (old, new)| if name == *old { new.clone() } else { name })
+    };
+    let had =
+        before.columns.iter().map(|column| MemberColumn { target: name_now(column), ..column.clone() }).collect_vec();
+    let is_new = |column: &MemberColumn| column.kind != subscription::ColumnKind::Before && !had.contains(column);
+    (&member.filters.subset, member.filters.loads_all) != (&before.filters.subset, before.filters.loads_all)
+        || member.columns.iter().any(is_new)
+}
+
+fn say_what_truncate_does(Member { filters, .. }: &Member) {
+    if filters.skip.contains(&Operation::Delete) && !filters.skip.contains(&Operation::Truncate) {
+        say(
+            "a TRUNCATE still removes the rows that the source has at that time; `--skip deletes,truncates` keeps them",
+        );
     }
 }

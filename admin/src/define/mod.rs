@@ -1,5 +1,8 @@
 //! Changes to definitions, which span the source, the target and the control database.
 
+mod choices;
+mod columns;
+mod draft;
 pub mod member;
 pub mod set;
 pub mod tables;

@@ -5,7 +5,7 @@ use crate::context::{Context, Control};
 use crate::output::say;
 use capply_apply::restore_indexes;
 use capply_sql::control::progress::{self, Fence};
-use capply_sql::control::subscription::{Activation, Mode, Set, SetId};
+use capply_sql::control::subscription::{self, Activation, Mode, Set, SetId};
 use capply_sql::control::{Part, Schema, lease, problem, readers};
 use capply_sql::data::TableName;
 use capply_sql::engine::{Role, Session, Sql};
@@ -46,9 +46,6 @@ impl OpenSet {
     /// Checks that the set could be created. Nothing is stored yet.
     pub fn propose(servers: &Servers, control: Control, set: Set) -> Result<Self> {
         let mut open = Self { is_stored: false, ..Self::open(servers, control, set)? };
-        open.source
-            .require(Role::Source)
-            .map_err(|error| error.context(format_args!("source {}", open.source_server.address)))?;
         open.target
             .require(Role::Target)
             .map_err(|error| error.context(format_args!("target {}", open.target_server.address)))?;
@@ -156,9 +153,13 @@ pub fn alter(servers: &Servers, control: &mut Control, set: &Set) -> Result<()> 
     control
         .db
         .commit_all(set.update(&control.schema).into_iter().chain([problem::clear(&control.schema, &set.id.job())]))?;
-    // Without the target, a running Apply still notices within a second.
-    servers.named(&set.target_server).and_then(|target| interrupt(&mut *target.connect()?, &set.id)).ok();
+    nudge(servers, set);
     Ok(())
+}
+
+/// Has a running Apply read the set's definition again. Without the target, it still notices within seconds.
+pub fn nudge(servers: &Servers, set: &Set) {
+    servers.named(&set.target_server).and_then(|target| interrupt(&mut *target.connect()?, &set.id)).ok();
 }
 
 /// With `force`, leaves behind what is on a server that cannot be reached.
@@ -183,6 +184,8 @@ pub fn drop(servers: &Servers, control: &mut Control, set: &Set, force: bool) ->
     }
     if let Some(mut target) = target {
         forget_copies(&mut *target, |copy_of, _| *copy_of == set.id)?;
+        let members = subscription::members(&mut *control.db, &control.schema, &set.id)?;
+        progress::drop_ledgers(&mut *target, &set.id, members.iter().map(|member| &member.target))?;
         let schema = Schema::asn(target.dialect());
         if schema.has(&mut *target, Part::Target)? {
             target.execute(progress::delete_position(&schema, &set.id))?;
@@ -201,6 +204,7 @@ pub fn forget_copies(target: &mut dyn Session, is_meant: impl Fn(&SetId, &TableN
     for mut copy in copies(target)?.into_iter().filter(|copy| is_meant(&copy.set, &copy.table)) {
         restore_indexes(target, &mut copy)?;
         target.execute(copy.delete(&schema))?;
+        progress::drop_ledgers(target, &copy.set, [&copy.table].into_iter())?;
     }
     Ok(())
 }

@@ -44,7 +44,7 @@ impl Pattern {
 
     /// The one table that it names, which need not exist.
     pub fn literal(&self, db: &dyn Session) -> Result<TableName> {
-        let spelled = |part: &NamePart| if part.quoted { part.text.clone() } else { db.dialect().fold(&part.text) };
+        let spelled = |part: &NamePart| part.spelled(db.dialect());
         if self.schema.is_some() && !db.dialect().capabilities().schemas {
             return Err(Error::usage(format!("{} has no schemas", db.dialect().name()), "give the table's name alone"));
         }
@@ -59,7 +59,7 @@ impl Pattern {
         let typed = self.schema.iter().chain([&self.name]).map(|part| &part.text).join(".");
         let remedy = match tables.find(|table| table.name.eq_ignore_ascii_case(&self.name.text)) {
             Some(alike) => format!("write {} if you mean that one", alike.shell_word()),
-            None => "check the name and the server; views and single partitions are not tables here".to_owned(),
+            None => "check the name and the server; a partition goes with its table, and a view only to `member add`, by name".to_owned(),
         };
         Error::setup(format!("there is no table {typed} {place}"), remedy)
     }
@@ -82,8 +82,24 @@ pub fn choose(patterns: &[String], tables: &[TableName], db: &dyn Session, place
 
 /// The user's tables that the patterns match.
 pub fn find(db: &mut dyn Session, server: &str, patterns: &[String]) -> Result<Vec<Table>> {
-    let mut tables = db.tables()?;
-    tables.retain(|table| !is_ours(table));
-    let names = choose(patterns, &tables, db, &format!("on {server}"))?;
+    find_among(db, server, patterns, Vec::new())
+}
+
+/// Also the views that are named without a wildcard.
+pub fn find_with_views(db: &mut dyn Session, server: &str, patterns: &[String]) -> Result<Vec<Table>> {
+    let (mut views, mut exact) = (db.views()?, Pattern::parse_all(patterns)?);
+    exact.retain(|pattern| pattern.name.quoted || !pattern.name.text.contains('*'));
+    views.retain(|view| exact.iter().any(|pattern| pattern.matches(view, db.dialect(), Some(db.default_schema()))));
+    find_among(db, server, patterns, views)
+}
+
+fn find_among(
+    db: &mut dyn Session,
+    server: &str,
+    patterns: &[String],
+    mut candidates: Vec<TableName>,
+) -> Result<Vec<Table>> {
+    candidates.extend(db.tables()?.into_iter().filter(|table| !is_ours(table)));
+    let names = choose(patterns, &candidates, db, &format!("on {server}"))?;
     Ok(db.describe(&names)?.into_iter().flatten().collect())
 }

@@ -1,4 +1,5 @@
 //! Reads the state of replication from the tables.
 
+mod options;
 pub mod status;
 pub mod wait;

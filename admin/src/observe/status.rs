@@ -1,5 +1,6 @@
 //! The state of every set in a control database, and of the Captures that feed them.
 
+use super::options::options;
 use crate::context::Control;
 use crate::define::set::copies;
 use capply_capture::behind_since;
@@ -56,6 +57,8 @@ pub struct MemberStatus {
     pub state: &'static str,
     pub reworked: u64,
     pub out_of_sync: bool,
+    /// As `member add` takes them.
+    pub options: Vec<String>,
     /// The command that puts it right.
     #[serde(skip)]
     pub reload: String,
@@ -75,6 +78,8 @@ struct Source {
     status: CaptureStatus,
     link: Option<(Box<dyn Session>, Schema)>,
     registrations: Vec<Registration>,
+    /// Some set has, or may get, a member that is captured.
+    is_needed: bool,
 }
 
 type Copies = Result<BTreeMap<TableName, TableCopy>>;
@@ -91,7 +96,8 @@ pub fn read(servers: &Servers, control: &mut Control, sets: &[Set]) -> Result<St
         });
         statuses.push(read_set(control, set, source, copies)?);
     }
-    let captures: Vec<_> = sources.into_values().map(|source| source.status).collect();
+    let captures: Vec<_> =
+        sources.into_values().filter(|source| source.is_needed).map(|source| source.status).collect();
     let healthy = captures.iter().all(|capture| capture.state == "running")
         && statuses.iter().all(|set| set.state == "replicating" && set.members.iter().all(MemberStatus::is_current));
     Ok(Status { healthy, captures, sets: statuses })
@@ -99,14 +105,18 @@ pub fn read(servers: &Servers, control: &mut Control, sets: &[Set]) -> Result<St
 
 fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &Copies) -> Result<SetStatus> {
     let (db, schema, job) = (&mut *control.db, &control.schema, set.id.job());
-    let (members, position) = (subscription::members(db, schema, &set.id)?, set.position(db, schema)?);
-    let is_read = |registration: &&Registration| members.iter().any(|member| member.source == registration.table);
+    let (members, position) = (subscription::members_with_columns(db, schema, &set.id)?, set.position(db, schema)?);
+    let is_captured = members.iter().any(subscription::Member::is_captured);
+    source.is_needed |= is_captured || members.is_empty();
+    let is_read = |registration: &&Registration| {
+        members.iter().any(|member| member.is_captured() && member.source == registration.table)
+    };
     let stopped = source.registrations.iter().filter(|registration| registration.problem.is_some()).find(is_read);
     let error = problem::read(db, schema, &job)?.map(|problem| problem.error);
     let error = error.or_else(|| stopped?.problem.clone()).or_else(|| copies.as_ref().err().cloned());
     let running = lease::is_held(db, schema, &job)?;
     let lag_seconds =
-        position.filter(|_| !members.is_empty()).map(|position| source.age_after(position)).transpose()?.flatten();
+        position.filter(|_| is_captured).map(|position| source.age_after(position)).transpose()?.flatten();
     let member_status = |member: &subscription::Member| {
         let copy = copies.as_ref().ok().and_then(|copies| copies.get(&member.target));
         MemberStatus {
@@ -115,6 +125,7 @@ fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &Copi
             state: ["new", "loaded", "synchronised", "disabled"][member.state as usize],
             reworked: copy.map_or(0, |copy| copy.reworked),
             out_of_sync: copy.is_some_and(|copy| copy.out_of_sync_since.is_some()),
+            options: options(member),
             reload: format!("capply refresh {} {} --set {}", set.source_server, member.source.shell_word(), set.id),
         }
     };
@@ -153,7 +164,7 @@ impl Source {
             schema: set.capture_schema.clone(),
             ..CaptureStatus::default()
         };
-        let mut source = Self { status, link: None, registrations: Vec::new() };
+        let mut source = Self { status, link: None, registrations: Vec::new(), is_needed: false };
         source.status.error = servers
             .named(&set.source_server)
             .and_then(|server| source.fill(&server))

@@ -1,6 +1,7 @@
 //! Waits until sets have applied everything that their sources had committed when the wait began.
 
 use crate::context::Control;
+use crate::define::set;
 use capply_sql::control::signal::Marker;
 use capply_sql::control::subscription::{self, MemberState, Set};
 use capply_sql::control::{Part, Schema, lease, problem};
@@ -22,7 +23,26 @@ struct Goal {
 }
 
 pub fn wait(servers: &Servers, control: &mut Control, sets: &[Set], timeout: Duration) -> Result<()> {
-    let (started, mut goals, mut waiting) = (Instant::now(), BTreeMap::new(), Vec::new());
+    let deadline = Instant::now() + timeout;
+    await_sets(servers, control, sets, deadline)?;
+    // A load that was under way may have read its source before this call.
+    let (mut requests, mut refreshed) = (Vec::new(), Vec::new());
+    for set in sets {
+        let members = subscription::members(&mut *control.db, &control.schema, &set.id)?;
+        let uncaptured = members.iter().filter(|member| !member.is_captured() && member.state != MemberState::Disabled);
+        refreshed.extend(uncaptured.clone().next().map(|_| set.clone()));
+        requests.extend(uncaptured.flat_map(|member| member.request_reload(&control.schema, &set.id)));
+    }
+    if refreshed.is_empty() {
+        return Ok(());
+    }
+    control.db.commit_all(requests)?;
+    refreshed.iter().for_each(|set| set::nudge(servers, set));
+    await_sets(servers, control, &refreshed, deadline)
+}
+
+fn await_sets(servers: &Servers, control: &mut Control, sets: &[Set], deadline: Instant) -> Result<()> {
+    let (mut goals, mut waiting) = (BTreeMap::new(), Vec::new());
     for set in sets {
         let source = (&set.source_server, &set.capture_schema);
         if let Entry::Vacant(goal) = goals.entry(source) {
@@ -50,7 +70,7 @@ pub fn wait(servers: &Servers, control: &mut Control, sets: &[Set], timeout: Dur
                     return Err(problem.error.context(format_args!("set {}", set.id)));
                 }
                 None if has_arrived(control, set, goal.position)? => {}
-                problem if started.elapsed() > timeout => {
+                problem if Instant::now() > deadline => {
                     let why = problem.map_or_else(|| explain(control, set, goal), |problem| Ok(problem.error))?;
                     return Err(why.context(format_args!("timed out waiting for set {}", set.id)));
                 }
@@ -68,10 +88,11 @@ pub fn wait(servers: &Servers, control: &mut Control, sets: &[Set], timeout: Dur
 
 fn has_arrived(control: &mut Control, set: &Set, goal: Option<Position>) -> Result<bool> {
     let members = subscription::members(&mut *control.db, &control.schema, &set.id)?;
-    let states = || members.iter().map(|member| member.state).filter(|state| *state != MemberState::Disabled);
+    let enabled = || members.iter().filter(|member| member.state != MemberState::Disabled);
     let position = set.position(&mut *control.db, &control.schema)?;
-    Ok(states().next().is_none()
-        || (states().all(|state| state == MemberState::Synchronised) && goal.is_some() && position >= goal))
+    Ok(enabled().all(|member| {
+        member.state == MemberState::Synchronised && (!member.is_captured() || (goal.is_some() && position >= goal))
+    }))
 }
 
 fn explain(control: &mut Control, set: &Set, goal: &mut Goal) -> Result<Error> {

@@ -4,12 +4,17 @@ pub mod changes;
 mod cursor;
 mod joining;
 pub mod table;
+mod verdict;
 
+pub use verdict::Verdict;
+
+use crate::member::Members;
 use capply_sql::control::progress::Checkpoint;
 use capply_sql::data::{Batch, Operation, Position};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Change {
+    /// The number of its layout, which may be a ledger's.
     pub member: usize,
     pub row: u32,
     pub operation: Operation,
@@ -18,7 +23,7 @@ pub struct Change {
 /// As many changes as are written at once.
 #[derive(Default)]
 pub struct Piece {
-    /// By member.
+    /// By layout.
     pub batches: Vec<Batch>,
     /// In source order.
     pub changes: Vec<Change>,
@@ -26,6 +31,8 @@ pub struct Piece {
     /// Where the piece ends, if that is the end of a source transaction.
     pub end: Option<Checkpoint>,
     pub arrivals: Vec<Arrival>,
+    /// The members whose loads may already hold these changes.
+    pub overlapping: Vec<usize>,
 }
 
 /// A loaded member's step towards being synchronised.
@@ -38,7 +45,7 @@ pub struct Arrival {
 }
 
 impl Piece {
-    pub fn empty(members: usize) -> Self {
-        Self { batches: vec![Batch::default(); members], ..Self::default() }
+    pub fn empty(members: &Members) -> Self {
+        Self { batches: vec![Batch::default(); members.layouts.len()], ..Self::default() }
     }
 }

@@ -4,10 +4,11 @@
 //! rows, which changes it already has. A member counts as loaded only when the control database says so too; after a
 //! crash before that, the load is simply done again over rows that the target knows are ours.
 
+mod room;
 mod source;
 
 use crate::attempt::Attempt;
-use crate::feed::{self, Change, Piece};
+use crate::feed::{self, Piece};
 use crate::member::{Members, refuse_rows};
 use crate::pipe::{first_cause, pipe};
 use crate::plan::Method;
@@ -15,8 +16,8 @@ use crate::schedule::LoadProgress;
 use crate::target::{Target, indexes};
 use capply_sql::control::Schema;
 use capply_sql::control::progress::{Checkpoint, Fence, TableCopy};
-use capply_sql::control::subscription::{Existing, MemberState};
-use capply_sql::data::{Operation, TableName};
+use capply_sql::control::subscription::{Existing, Member, MemberState};
+use capply_sql::data::TableName;
 use capply_sql::engine::Session;
 use capply_sql::{Error, Link, Result, Stop, failpoint};
 use foldhash::HashMap;
@@ -37,6 +38,8 @@ pub struct Loader<'a> {
     has_readers: bool,
     /// The members whose targets are taken as they are.
     kept: Vec<usize>,
+    /// The copied members that stay where they are in the stream, as it holds news of rows that the source has lost.
+    replayed: HashMap<usize, TableCopy>,
     rows_done: AtomicU64,
     rows_expected: u64,
 }
@@ -48,23 +51,32 @@ struct Slice {
 }
 
 impl<'a> Loader<'a> {
-    /// `None` if no member is new.
+    /// `None` if no member is new. `can_replay` tells whether the source still has all the changes to a copy.
     pub fn new(
         attempt: &'a Attempt<'a>,
         members: &'a Members,
         fence: &'a Fence,
         target: &mut dyn Session,
         copies: &HashMap<TableName, TableCopy>,
+        mut can_replay: impl FnMut(usize, &TableCopy) -> Result<bool>,
     ) -> Result<Option<Self>> {
         let new = (0..members.list.len()).filter(|&place| members.list[place].definition.state == MemberState::New);
         let (kept, copied): (Vec<_>, Vec<_>) =
             new.partition(|&place| members.list[place].definition.existing == Existing::Keep);
-        let (mut occupied, mut has_readers) = (Vec::new(), false);
+        let (mut occupied, mut has_readers, mut replayed) = (Vec::new(), false, HashMap::default());
         for &place in &copied {
             let (member, copy) = (&members.list[place], copies.get(&members.list[place].target.name));
-            if member.registration.refresh_disabled {
-                let cause = format!("{} needs a load, and its DISABLE_REFRESH forbids one", member.source.name);
+            let is_captured = member.definition.is_captured();
+            if is_captured && member.registration().refresh_disabled {
+                let cause = format!("{} needs a load, and its DISABLE_REFRESH forbids one", member.definition.source);
                 return Err(Error::setup(cause, "set that column of IBMSNAP_REGISTER to 0").about(&member.target.name));
+            }
+            let keeps = is_captured && member.scope.kept.is_some() && !member.layout.into.is_keyless();
+            if let Some(copy) = copy.filter(|copy| {
+                keeps && copy.loaded && !copy.has_gap && copy.view_hash == member.selection.origin.view_hash()
+            }) && can_replay(place, copy)?
+            {
+                replayed.insert(place, copy.clone());
             }
             if !target.has_rows(&member.target)? {
                 continue;
@@ -82,7 +94,7 @@ impl<'a> Loader<'a> {
                 );
                 return Err(Error::setup(cause, "refresh those tables with it").about(&member.target.name));
             }
-            has_readers |= copy.is_none_or(|copy| copy.loaded);
+            has_readers |= copy.is_none_or(|copy| copy.loaded) || member.scope.removable.is_some();
             occupied.push(place);
         }
         let is_needed = !(copied.is_empty() && kept.is_empty());
@@ -94,13 +106,14 @@ impl<'a> Loader<'a> {
             occupied,
             has_readers,
             kept,
+            replayed,
             rows_done: AtomicU64::new(0),
             rows_expected: 0,
         }))
     }
 
-    /// Returns the target tables that are now loaded, and the number of rows copied.
-    pub fn run(mut self, target: Box<dyn Session>, position: Checkpoint) -> Result<(Vec<TableName>, u64)> {
+    /// Returns the members that are now loaded, and the number of rows copied.
+    pub fn run(mut self, target: Box<dyn Session>, position: Checkpoint) -> Result<(Vec<&'a Member>, u64)> {
         let (attempt, label) = (self.attempt, self.attempt.label() + " load");
         let (reading, mut link) = (Stop::default(), Link::new(&attempt.source, &attempt.label()));
         let outcome = std::thread::scope(|scope| {
@@ -112,18 +125,22 @@ impl<'a> Loader<'a> {
             watcher.join().expect("the watcher does not panic").and(outcome)
         });
         attempt.show(None);
-        let tables = self.copied.iter().chain(&self.kept).map(|&place| self.members.list[place].target.name.clone());
+        let tables = self.copied.iter().chain(&self.kept).map(|&place| &self.members.list[place].definition);
         outcome.map(|()| (tables.collect(), self.rows_done.into_inner()))
     }
 
     fn load(&mut self, mut target: Target<'_>, position: Checkpoint, label: &str, reading: &Stop) -> Result<()> {
-        let (attempt, list) = (self.attempt, &self.members.list);
+        let attempt = self.attempt;
         let mut source = attempt.source.connect_as(label, &attempt.stop)?;
         let schema = Schema::named(&attempt.set.capture_schema, source.dialect())?;
+        source.execute_all(source.dialect().use_own_names())?;
         let (load, mut copies, place) = self.signal(&mut *source, &schema)?;
         // A set whose members are all new starts where the source now has it, whatever happened before.
-        let is_fresh = copies.len() == list.len();
-        let position = if is_fresh { Checkpoint { position: place, ..Checkpoint::default() } } else { position };
+        let position = if self.restarts(self.copied.iter().chain(&self.kept)) {
+            Checkpoint { position: place, ..Checkpoint::default() }
+        } else {
+            position
+        };
         let (slices, large) = self.slices(&mut *source)?;
         let streams = std::thread::available_parallelism().map_or(1, usize::from).clamp(2, MOST_STREAMS);
         let invitation = load.invitation.as_deref().filter(|_| {
@@ -132,15 +149,7 @@ impl<'a> Loader<'a> {
             !large.is_empty() && !is_one_transaction && !attempt.target.dialect().capabilities().single_writer
         });
 
-        let mut clear = Piece::empty(list.len());
-        clear.changes = self
-            .occupied
-            .iter()
-            .rev()
-            .map(|&member| Change { member, row: 0, operation: Operation::Truncate })
-            .collect();
-        target.move_to(position)?;
-        target.write_rows(&clear)?;
+        self.make_room(&mut *source, target.move_to(position)?)?;
         let target_schema = Schema::asn(attempt.target.dialect());
         let store = |copies: &[TableCopy]| {
             copies.iter().map(|copy| copy.store(&target_schema)).flatten_ok().collect::<Result<Vec<_>>>()
@@ -174,7 +183,7 @@ impl<'a> Loader<'a> {
                 built.map_err(|error| error.context(format_args!("table {}", copy.table)).about(&copy.table))?;
                 target.commit(store(std::slice::from_ref(copy))?)?;
             }
-            copy.loaded = true;
+            (copy.loaded, copy.loaded_at) = (true, jiff::Timestamp::now());
         }
         target.move_to(position)?;
         failpoint("load.before_commit");
@@ -183,11 +192,18 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
+    /// Whether no captured member but these has a place in the stream.
+    fn restarts<'m>(&self, members: impl Iterator<Item = &'m usize>) -> bool {
+        let is_captured = |place: &usize| self.members.list[*place].definition.is_captured();
+        let starting = members.filter(|place| is_captured(place)).count() - self.replayed.len();
+        starting == (0..self.members.list.len()).filter(is_captured).count()
+    }
+
     /// All that there is to copy, and the members that are large enough to have been split.
     fn slices(&mut self, source: &mut dyn Session) -> Result<(Vec<Slice>, Vec<usize>)> {
         let (mut slices, mut large) = (Vec::new(), Vec::new());
         for &member in &self.copied {
-            let size = source.size(&self.members.list[member].source.name)?;
+            let size = source.size(self.members.list[member].table())?;
             self.rows_expected += size.rows;
             large.extend((!size.slices.is_empty()).then_some(member));
             let conditions = if size.slices.is_empty() { vec!["1 = 1".to_owned()] } else { size.slices };
@@ -206,6 +222,7 @@ impl<'a> Loader<'a> {
     ) -> Result<()> {
         let attempt = self.attempt;
         let mut source = attempt.source.connect_as(label, &attempt.stop)?;
+        source.execute_all(source.dialect().use_own_names())?;
         source.join_load(invitation, &self.source_tables())?;
         let mut db = attempt.target.connect_as(&attempt.label(), &attempt.stop)?;
         db.act_as_replica(!attempt.set.fire_triggers)?;
@@ -229,7 +246,7 @@ impl<'a> Loader<'a> {
         };
         pipe(&self.attempt.stop, read, |piece| {
             target.write_rows(&piece)?;
-            let rows = piece.changes.len() as u64;
+            let rows = piece.changes.iter().filter(|change| change.member < self.members.list.len()).count() as u64;
             let done = self.rows_done.fetch_add(rows, Ordering::Relaxed) + rows;
             self.attempt.show(Some(LoadProgress { done, expected: self.rows_expected.max(done) }));
             Ok(())

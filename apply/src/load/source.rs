@@ -5,8 +5,8 @@ use crate::attempt::Attempt;
 use capply_sql::control::progress::TableCopy;
 use capply_sql::control::signal::Marker;
 use capply_sql::control::subscription::Existing;
-use capply_sql::control::{Schema, readers, registration};
-use capply_sql::data::{Position, TableName};
+use capply_sql::control::{Schema, readers};
+use capply_sql::data::{Position, Table};
 use capply_sql::engine::{Load, Session};
 use capply_sql::{Error, ErrorKind, Link, Result, Stop, failpoint};
 use std::time::Duration;
@@ -18,24 +18,35 @@ impl Loader<'_> {
     pub(super) fn signal(&self, source: &mut dyn Session, schema: &Schema) -> Result<(Load, Vec<TableCopy>, Position)> {
         let (Attempt { set, control, .. }, list) = (self.attempt, &self.members.list);
         let (mut copies, mut place) = (Vec::new(), Position::ZERO);
+        let members = || self.copied.iter().chain(&self.kept).map(|&place| (place, &list[place]));
+        let is_captured = members().any(|(_, member)| member.definition.is_captured());
         let mut signal = |db: &mut dyn Session| {
-            place = readers::enrol(db, schema, set, self.copied.len() == list.len())?;
-            let waiting = readers::list(db, schema, Some(set))?;
-            let mut statements = Vec::new();
-            for member in self.copied.iter().chain(&self.kept).map(|&place| &list[place]) {
+            let (mut waiting, mut statements) = (Vec::new(), Vec::new());
+            if is_captured {
+                place = readers::enrol(db, schema, set, self.restarts(self.copied.iter()))?;
+                waiting = readers::list(db, schema, Some(set))?;
+            }
+            for (number, member) in members() {
+                let (definition, name) = (&member.definition, &member.target.name);
+                let is_taken_as_it_is = definition.existing == Existing::Keep;
                 // A member that is not loaded takes the changes since it was added.
-                let earlier = waiting.iter().find(|reader| {
-                    member.definition.existing == Existing::Keep
-                        && reader.target == member.target.name
-                        && reader.start.is_some()
-                });
-                let map_id = earlier.map(|reader| reader.map_id.clone()).unwrap_or_else(|| {
-                    let (map_id, request) =
-                        readers::request_start(schema, set, &control.name, &member.registration, &member.target.name);
-                    statements.extend(request);
-                    map_id
-                });
-                copies.push(TableCopy::new(&set.id, &member.target.name, &map_id));
+                let earlier =
+                    waiting.iter().find(|reader| is_taken_as_it_is && reader.target == *name && reader.start.is_some());
+                let replayed = self.replayed.get(&number);
+                let map_id = match replayed.map(|copy| &copy.map_id).or(earlier.map(|reader| &reader.map_id)) {
+                    Some(map_id) => map_id.clone(),
+                    None if definition.is_captured() => {
+                        let (map_id, request) =
+                            readers::request_start(schema, set, &control.name, member.registration(), name);
+                        statements.extend(request);
+                        map_id
+                    }
+                    None => String::new(),
+                };
+                // No ledger lists the rows of a table that is taken as it is.
+                let owns = member.scope.subset.clone().filter(|_| !is_taken_as_it_is || member.scope.owned.is_none());
+                let (start, view_hash) = (replayed.and_then(|copy| copy.start), member.selection.origin.view_hash());
+                copies.push(TableCopy { start, owns, view_hash, ..TableCopy::new(&set.id, name, &map_id) });
             }
             db.execute_all(statements)
         };
@@ -47,25 +58,34 @@ impl Loader<'_> {
             source.begin_load(&tables, &mut signal)?
         };
         failpoint("load.after_signal");
-        for (&place, table) in self.copied.iter().zip(source.describe(&tables)?) {
-            let member = &list[place];
-            if let Some(how) = table.map_or(Some("it was dropped or renamed".to_owned()), |table| {
-                member.registration.shape.difference(&table)
-            }) {
-                return Err(registration::changed(&member.source.name, &how));
+        let names: Vec<_> = tables.iter().map(|table| table.name.clone()).collect();
+        for (was, now) in tables.iter().zip(source.describe(&names)?) {
+            if now.is_none_or(|now| now.columns != was.columns) {
+                return Err(Error::stale(format!("{} was altered", was.name)));
             }
         }
-        if load.snapshot.is_some() {
-            // The members are synchronised once the set has passed the snapshot, which on an idle source takes this.
-            Marker::place(&mut *self.attempt.source.connect_as(&self.attempt.label(), &self.attempt.stop)?, schema)?;
+        if is_captured && (load.snapshot.is_some() || !self.replayed.is_empty()) {
+            // The members are synchronised once the set has passed the read, which on an idle source takes this.
+            let marker = Marker::place(
+                &mut *self.attempt.source.connect_as(&self.attempt.label(), &self.attempt.stop)?,
+                schema,
+            )?;
+            for (place, copy) in
+                self.copied.iter().zip(&mut copies).filter(|(place, _)| list[**place].definition.is_captured())
+            {
+                if self.replayed.contains_key(place) {
+                    copy.overlap = Some(marker.0.clone())
+                } else {
+                    copy.snapshot.clone_from(&load.snapshot)
+                }
+            }
         }
-        copies.iter_mut().take(self.copied.len()).for_each(|copy| copy.snapshot.clone_from(&load.snapshot));
         failpoint("load.after_snapshot");
         Ok((load, copies, place))
     }
 
-    pub(super) fn source_tables(&self) -> Vec<TableName> {
-        self.copied.iter().map(|&place| self.members.list[place].source.name.clone()).collect()
+    pub(super) fn source_tables(&self) -> Vec<&Table> {
+        self.copied.iter().map(|&place| self.members.list[place].table()).collect()
     }
 }
 

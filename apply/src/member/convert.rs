@@ -1,31 +1,31 @@
 //! Turns the source's cells into the target's. Between alike columns there is nothing to do.
 
 use super::{Member, Trailer};
+use crate::feed::Verdict;
 use capply_sql::data::{Batch, Cell, Kind, Misfit, Value, fit};
 use capply_sql::engine::Image;
 use capply_sql::{Error, ErrorKind, Result};
 
 impl Member {
     /// Marks the values that the source did not send, and tells whether there were any.
-    pub fn mark_unsent(&self, batch: &mut Batch, row: usize) -> Result<bool> {
+    pub fn mark_unsent(&self, batch: &mut Batch, row: usize, verdict: Option<Verdict>) -> Result<bool> {
         let Cell::Value(cell) = batch.cell(row, self.trailer(Trailer::Unsent)) else { return Ok(false) };
-        let bits = self.source_dialect.payload(cell).to_vec();
-        for (field, route) in self.routes.iter().enumerate() {
-            let Some(place) = route.logged else {
-                return Err(self.gap(format_args!(
-                    "{} is computed from a value that the source did not log",
-                    route.source.column.name
-                )));
-            };
-            if bits.get(place / 8).is_some_and(|byte| byte >> (place % 8) & 1 == 1) {
-                batch.mark_unsent(row, field);
-            }
+        let bits = self.selection.origin.dialect.payload(cell).to_vec();
+        let is_unsent = |place: usize| bits.get(place / 8).is_some_and(|byte| byte >> (place % 8) & 1 == 1);
+        let needs_whole_row = matches!(verdict, Some(Verdict::Insert | Verdict::Merge));
+        let carried = self.logged_places.iter().flatten().filter(|_| needs_whole_row);
+        if let Some(&place) = self.input_places.iter().chain(carried).find(|&&place| is_unsent(place)) {
+            let column = self.registration().shape.logged().nth(place).unwrap_or_default();
+            return Err(self.gap(format_args!("the member needs a value of {column} that the source did not log")));
+        }
+        for (field, _) in self.logged_places.iter().enumerate().filter(|(_, place)| place.is_some_and(is_unsent)) {
+            batch.mark_unsent(row, field);
         }
         Ok(true)
     }
 
-    /// Converts the fields and, in a batch of changes, the old keys. A row that is not wanted becomes NULLs.
-    pub fn convert(&self, batch: Batch, is_wanted: impl Fn(usize) -> bool) -> Result<Batch> {
+    /// Converts the fields and, in a batch of changes, the old keys. What a row's verdict has no use for becomes NULL.
+    pub fn convert(&self, batch: Batch, verdict: impl Fn(usize) -> Option<Verdict>) -> Result<Batch> {
         if !self.routes.iter().any(|route| route.is_converted) {
             return Ok(batch);
         }
@@ -33,13 +33,13 @@ impl Member {
         let width = batch.width().min(into.key_cells(Image::Old).end);
         let mut converted = Batch::new(width);
         for row in 0..batch.len() {
-            let is_wanted = is_wanted(row);
+            let [has_new, has_old] = [Image::New, Image::Old].map(|image| verdict(row).is_some_and(|v| v.has(image)));
             for (cell, field) in (0..width).zip((0..self.routes.len()).cycle()) {
                 match batch.cell(row, cell) {
-                    _ if !is_wanted => converted.push(Cell::Null),
+                    _ if !(if cell == field { has_new } else { has_old }) => converted.push(Cell::Null),
                     Cell::Value(bytes) if self.routes[field].is_converted => {
                         self.convert_cell(bytes, field, &mut converted)
-                            .map_err(|misfit| self.misfit(&batch, row, field, misfit))?;
+                            .map_err(|misfit| self.misfit(&batch, (row, cell - field), field, misfit))?;
                     }
                     cell => converted.push(cell),
                 }
@@ -51,12 +51,9 @@ impl Member {
     /// Some engines let a primary key hold NULL, any number of times.
     pub fn check_key(&self, batch: &Batch, row: usize) -> Result<()> {
         let into = &self.layout.into;
-        let key = if into.is_keyless() { 0..0 } else { into.key_cells(Image::New) };
-        match key
-            .into_iter()
-            .find(|&field| !self.routes[field].source.column.not_null && batch.cell(row, field) == Cell::Null)
-        {
-            Some(field) => Err(self.misfit(batch, row, field, "is NULL, and so names no row")),
+        let mut key = if into.is_keyless() { 0..0 } else { into.key_cells(Image::New) };
+        match key.find(|&field| !self.routes[field].source.column.not_null && batch.cell(row, field) == Cell::Null) {
+            Some(field) => Err(self.misfit(batch, (row, 0), field, "is NULL, and so names no row")),
             None => Ok(()),
         }
     }
@@ -64,7 +61,7 @@ impl Member {
     #[inline]
     fn convert_cell(&self, bytes: &[u8], field: usize, converted: &mut Batch) -> Result<(), Misfit> {
         let (into, source) = (&self.layout.into, &self.routes[field].source);
-        let (target, value) = (&into.fields[field], self.source_dialect.decode(bytes, source)?);
+        let (target, value) = (&into.fields[field], self.selection.origin.dialect.decode(bytes, source)?);
         let may_meet_number = source.column.kind == Kind::Any && field < into.key_width && !into.is_keyless();
         let spells_number = |text: &str| text.parse::<f64>().is_ok_and(|number| number.to_string() == text);
         if may_meet_number && matches!(&value, Value::Text(text) if spells_number(text)) {
@@ -73,11 +70,10 @@ impl Member {
         self.target_dialect.encode(&fit(value, target.column.kind)?, target, converted)
     }
 
-    fn misfit(&self, batch: &Batch, row: usize, field: usize, misfit: Misfit) -> Error {
-        let key = |field| match batch.cell(row, field) {
-            Cell::Value(bytes) => self
-                .source_dialect
-                .decode(bytes, &self.routes[field].source)
+    /// `first` is the cell where the row's key starts.
+    fn misfit(&self, batch: &Batch, (row, first): (usize, usize), field: usize, misfit: Misfit) -> Error {
+        let key = |field: usize| match batch.cell(row, first + field) {
+            Cell::Value(bytes) => (self.selection.origin.dialect.decode(bytes, &self.routes[field].source))
                 .map_or_else(|_| "?".to_owned(), |value| value.to_string()),
             _ => Value::Null.to_string(),
         };

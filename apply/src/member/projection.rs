@@ -1,81 +1,279 @@
 //! The SQL by which the source yields a member's rows, from the table for a load and from the CD table for changes.
+//!
+//! A user's expression names the table's columns. Over the CD table it is evaluated in a derived table where those
+//! names stand for the old or the new values. Databases flatten the layers into one scan.
 
 use super::Member;
 use super::columns::Route;
+use super::expression::Expression;
+use super::selection::{Conditions, Selection};
 use capply_sql::control::shape::{COMMITSEQ, INTENTSEQ, OPERATION, UNSENT, before_image};
-use capply_sql::data::{Column, Position, quote};
+use capply_sql::control::{Schema, signal};
+use capply_sql::data::{Operation, Position, quote};
 use capply_sql::engine::{Image, Sql};
 use capply_sql::sql;
 use itertools::Itertools;
+
+const UOW_COLUMNS: [&str; 6] = [
+    "IBMSNAP_UOWID",
+    "IBMSNAP_LOGMARKER",
+    "IBMSNAP_AUTHTKN",
+    "IBMSNAP_AUTHID",
+    "IBMSNAP_REJ_CODE",
+    "IBMSNAP_APPLY_QUAL",
+];
 
 /// The cells that follow a change's fields and old key.
 #[derive(Clone, Copy)]
 pub enum Trailer {
     Unsent,
     Intent,
-    Operation,
+    /// The letter of a `Verdict`.
+    Verdict,
     /// Only if asked for.
     Commit,
 }
 
+/// Some of a CD table's rows. Each pair of positions is what they follow, and the last.
+#[derive(Clone, Copy, Default)]
+pub struct Stretch {
+    pub intents: (Position, Position),
+    pub commits: (Position, Position),
+    /// The changes up to here have no before-images but the key's.
+    pub images_from: Position,
+}
+
 impl Member {
-    pub fn load_query(&self, condition: &str) -> String {
-        let dialect = self.source_dialect;
-        let values =
-            self.routes.iter().map(|route| dialect.select(&quote(&route.source.column.name), &route.source)).join(", ");
-        format!(
-            "SELECT {values} FROM {} WHERE {condition}",
-            dialect.own_rows(&self.source.name, self.source.partitioned)
+    /// The rows that a load takes, of those that meet `slice`.
+    pub fn load_query(&self, slice: &str) -> String {
+        self.table_query(&self.routes, &format!("{slice} AND {}", self.load_condition()))
+    }
+
+    /// The keys of the rows that a load takes, or of those outside the subset.
+    pub fn keys_query(&self, are_loaded: bool) -> String {
+        let outside = || {
+            format!(
+                "CASE WHEN {} THEN 1 ELSE 0 END = 0",
+                all(self.selection.conditions.subset.iter().map(Expression::sql))
+            )
+        };
+        self.table_query(
+            &self.routes[..self.layout.into.key_width],
+            &if are_loaded { self.load_condition() } else { outside() },
         )
     }
 
-    /// The changes whose IBMSNAP_INTENTSEQ is in the range, in any order.
-    pub fn changes_query(&self, after: Position, through: Position, with_commit: bool) -> Sql {
-        let new = self.routes.iter().map(|route| self.value(route, Image::New));
-        let old = self.routes[..self.layout.into.key_width].iter().map(|route| self.value(route, Image::Old));
-        let trailer = [UNSENT, INTENTSEQ, OPERATION].into_iter().chain(with_commit.then_some(COMMITSEQ));
-        let values = new.chain(old).chain(trailer.map(str::to_owned)).join(", ");
-        let table = self.registration.cd_table.quoted();
-        sql!(format!("SELECT {values} FROM {table} AS cd WHERE {INTENTSEQ} > ? AND {INTENTSEQ} <= ?"), after, through)
+    /// The changes that the filters do not drop outright, in any order.
+    pub fn changes_query(&self, schema: &Schema, stretch: Stretch, with_commit: bool) -> Sql {
+        let (selection, routes) = (&self.selection, &self.routes[..]);
+        let (rows, params) = self.cd_rows(schema, stretch);
+        let mut layers = Layers::new(self, &rows);
+        if selection.is_filtered() {
+            layers.judge(schema, stretch);
+        }
+        let is_old = |route: &Route| route.selected.is_finder || route.selected.is_before;
+        let new = layers.values(Image::New, routes, |route| {
+            let removed = if route.selected.is_finder { " OR capply_op = 'D'" } else { "" };
+            (!route.selected.is_before).then(|| format!("capply_verdict IN ('I', 'U', 'M'){removed}"))
+        });
+        const HAS_OLD_ROW: &str = "capply_op = 'U' AND capply_verdict NOT IN ('I', '-')";
+        let old = layers.values(Image::Old, routes, |route| is_old(route).then(|| HAS_OLD_ROW.to_owned()));
+        let field = |(at, route): (usize, &Route)| match route.selected.is_before {
+            true => format!("CASE WHEN {HAS_OLD_ROW} THEN {} END", old[at]),
+            false => new[at].clone(),
+        };
+        let old_key = |at: usize| format!("CASE WHEN capply_op = 'D' THEN {} ELSE {} END", new[at], old[at]);
+        let cells = routes.iter().enumerate().map(field).chain((0..self.layout.into.key_width).map(old_key));
+        let cells = cells
+            .zip(routes.iter().cycle())
+            .map(|(value, route)| selection.origin.dialect.select(&value, &route.source));
+        let trailer = ["capply_unsent", "capply_intent", "capply_verdict"]
+            .into_iter()
+            .chain(with_commit.then_some("capply_commit"));
+        let values = cells.chain(trailer.map(str::to_owned)).join(", ");
+        // A verdict that rests on a value which was not sent is no verdict.
+        let wanted =
+            if selection.is_filtered() { " WHERE capply_verdict <> '-' OR capply_unsent IS NOT NULL" } else { "" };
+        Sql { text: format!("SELECT {values} FROM ({}) AS c{wanted}", layers.query), params }
+    }
+
+    /// How many rows the CD table has in the stretch.
+    pub fn count_query(&self, schema: &Schema, stretch: Stretch) -> Sql {
+        let (rows, params) = self.cd_rows(schema, stretch);
+        Sql { text: format!("SELECT count(*) FROM {rows}"), params }
     }
 
     pub fn trailer(&self, cell: Trailer) -> usize {
         self.layout.into.key_cells(Image::Old).end + cell as usize
     }
 
-    fn value(&self, route: &Route, image: Image) -> String {
-        let dialect = self.source_dialect;
-        let value = match &route.source.column {
-            Column { expression: Some(expression), declared, .. } => {
-                let restored = |column: &Column| {
-                    format!("{} AS {}", dialect.restore(&self.stored(&column.name, image), column), quote(&column.name))
-                };
-                let inputs = self
-                    .registration
-                    .shape
-                    .logged()
-                    .filter_map(|name| self.source.column(name))
-                    .map(restored)
-                    .join(", ");
-                let has_image = if image == Image::New { "('I', 'U')" } else { "('U', 'D')" };
-                format!(
-                    "CASE WHEN {OPERATION} IN {has_image} THEN (SELECT CAST({expression} AS {declared})
-                        FROM (SELECT {inputs}) AS r) END"
-                )
-            }
-            column => self.stored(&column.name, image),
-        };
-        dialect.select(&value, &route.source)
+    fn load_condition(&self) -> String {
+        let Selection { conditions, origin, filters, .. } = &self.selection;
+        let own = conditions.subset.iter().skip(origin.conditions.len()).chain(&conditions.insert);
+        all(origin.conditions.iter().chain(own.filter(|_| !filters.loads_all)).map(Expression::sql))
     }
 
-    fn stored(&self, column: &str, image: Image) -> String {
-        let after = format!("cd.{}", quote(column));
-        match image {
-            Image::New => after,
-            Image::Old => {
-                let before = quote(&before_image(&self.registration.prefix, column, self.source_dialect));
-                format!("CASE WHEN {OPERATION} = 'D' THEN {after} ELSE cd.{before} END")
+    fn table_query(&self, routes: &[Route], condition: &str) -> String {
+        let (origin, selection) = (&self.selection.origin, &self.selection);
+        let value = |Route { selected, source, .. }: &Route| {
+            let value = if selection.plain(selected).is_some() {
+                selected.value.text()
+            } else {
+                origin.dialect.restore(&selected.value.sql(), &source.column)
+            };
+            origin
+                .dialect
+                .select(&if selected.is_before { format!("CASE WHEN 1 = 0 THEN {value} END") } else { value }, source)
+        };
+        format!("SELECT {} FROM {} WHERE {condition}", routes.iter().map(value).join(", "), origin.rows())
+    }
+
+    /// What follows FROM. A user's SQL may hold a `?` of its own, so beside that the positions are spelled out.
+    fn cd_rows(&self, schema: &Schema, stretch: Stretch) -> (String, Vec<capply_sql::data::Value<'static>>) {
+        let (dialect, (after, through)) = (schema.dialect(), stretch.intents);
+        let mut names = self.selection.conditions.change.iter().flat_map(|change| change.names(dialect));
+        let reads_unit_of_work = names.any(|name| UOW_COLUMNS.iter().any(|column| column.eq_ignore_ascii_case(&name)));
+        let join = format!(
+            " JOIN (SELECT {COMMITSEQ} AS capply_unit, {} FROM ASN.IBMSNAP_UOW WHERE {COMMITSEQ} > ? AND {COMMITSEQ} <= ?)
+              AS uow ON capply_unit = {COMMITSEQ}",
+            UOW_COLUMNS.join(", ")
+        );
+        let join = sql!(schema.sql(&join), stretch.commits.0, stretch.commits.1).inlined(dialect);
+        let (table, join) = (self.registration().cd_table.quoted(), if reads_unit_of_work { &join[..] } else { "" });
+        let range = sql!(format!("{INTENTSEQ} > ? AND {INTENTSEQ} <= ?"), after, through);
+        let range = if self.has_expressions() { range.inlined(dialect).into() } else { range };
+        (format!("{table} AS cd{join} WHERE {}", range.text), range.params)
+    }
+}
+
+fn all(conditions: impl IntoIterator<Item = String>) -> String {
+    Some(conditions.into_iter().join(" AND ")).filter(|text| !text.is_empty()).unwrap_or_else(|| "1 = 1".to_owned())
+}
+
+fn choose(conditions: impl IntoIterator<Item = String>, then: &str, otherwise: &str) -> String {
+    format!("CASE WHEN {} THEN {then} ELSE {otherwise} END", all(conditions))
+}
+
+/// A query of the CD table that gains columns, layer by layer.
+struct Layers<'a> {
+    selection: &'a Selection,
+    query: String,
+    columns: Vec<String>,
+}
+
+impl<'a> Layers<'a> {
+    fn new(member: &'a Member, rows: &str) -> Self {
+        let (selection, registration) = (&member.selection, member.registration());
+        let ours = [(OPERATION, "op"), (INTENTSEQ, "intent"), (COMMITSEQ, "commit"), (UNSENT, "unsent")];
+        let mut values = ours.map(|(column, name)| (column.to_owned(), format!("capply_{name}"))).to_vec();
+        values.push(match selection.is_filtered() {
+            true => {
+                (choose(selection.conditions.change.iter().map(Expression::sql), "1", "0"), "capply_passes".to_owned())
             }
+            false => (OPERATION.to_owned(), "capply_verdict".to_owned()),
+        });
+        for (at, name) in registration.shape.logged().enumerate() {
+            let before = before_image(&registration.prefix, name, selection.origin.dialect);
+            values.push((format!("cd.{}", quote(name)), format!("capply_new_{at}")));
+            values.extend(
+                registration
+                    .shape
+                    .has_before_image(name)
+                    .then(|| (format!("cd.{}", quote(&before)), format!("capply_old_{at}"))),
+            );
         }
+        let list = values.iter().map(|(value, name)| format!("{value} AS {name}")).join(", ");
+        Self {
+            selection,
+            query: format!("SELECT {list} FROM {rows}"),
+            columns: values.into_iter().map(|(_, name)| name).collect(),
+        }
+    }
+
+    fn cell(&self, column: &str, image: Image) -> Option<String> {
+        let at = self.selection.origin.shape.as_ref()?.logged().position(|name| name == column)?;
+        Some(format!("capply_{}_{at}", if image == Image::New { "new" } else { "old" }))
+    }
+
+    /// Adds named values, in which the columns that `inputs` read stand for those of the image.
+    fn add<'e>(&mut self, image: Image, inputs: impl Iterator<Item = &'e Expression>, values: Vec<(String, String)>) {
+        let (table, dialect) = (&self.selection.origin.table, self.selection.origin.dialect);
+        let read = inputs.flat_map(|input| input.reads(table, dialect)).unique_by(|column| &column.name);
+        let named = read.filter_map(|column| {
+            Some(format!(", {} AS {}", dialect.restore(&self.cell(&column.name, image)?, column), quote(&column.name)))
+        });
+        let (carried, named) = (self.columns.join(", "), named.collect::<String>());
+        let added = values.iter().map(|(value, name)| format!(", {value} AS {name}")).join("");
+        let (inner, alias) = (&self.query, quote(&table.name.name));
+        self.query = format!("SELECT {carried}{added} FROM (SELECT {carried}{named} FROM ({inner}) AS c) AS {alias}");
+        self.columns.extend(values.into_iter().map(|(_, name)| name));
+    }
+
+    /// The name of each route's value in the image. One that is computed is NULL unless its condition holds.
+    fn values(&mut self, image: Image, routes: &[Route], condition: impl Fn(&Route) -> Option<String>) -> Vec<String> {
+        let (selection, mut computed, mut inputs) = (self.selection, Vec::new(), Vec::new());
+        let name = |route: &'_ Route| {
+            let Some(condition) = condition(route) else { return String::new() };
+            selection.plain(&route.selected).and_then(|column| self.cell(&column.name, image)).unwrap_or_else(|| {
+                let name = format!("capply_value_{}", self.columns.len() + computed.len());
+                let value = selection.origin.dialect.restore(&route.selected.value.sql(), &route.source.column);
+                computed.push((format!("CASE WHEN {condition} THEN {value} END"), name.clone()));
+                inputs.push(route.selected.value.clone());
+                name
+            })
+        };
+        let names = routes.iter().map(name).collect();
+        if !computed.is_empty() {
+            self.add(image, inputs.iter(), computed);
+        }
+        names
+    }
+
+    /// Adds `capply_verdict`: the letter of a `Verdict`, or `-` for a change that is dropped.
+    fn judge(&mut self, schema: &Schema, stretch: Stretch) {
+        let Selection { conditions, filters, is_stable, origin, .. } = self.selection;
+        let Conditions { subset, insert, update_old, update_new, delete, .. } = conditions;
+        let literal = |position: Position| origin.dialect.literal(&position.into());
+        // A filter that came after a change was logged without its old values lets that change pass.
+        let of_old_row = |condition: &Expression| match stretch.images_from > stretch.commits.0 {
+            true => format!("(capply_commit <= {} OR {})", literal(stretch.images_from), condition.sql()),
+            false => condition.sql(),
+        };
+        let purges = format!(
+            "SELECT SIGNAL_LSN FROM ASN.IBMSNAP_SIGNAL WHERE SIGNAL_LSN > {} AND {}",
+            literal(stretch.commits.0),
+            signal::IS_PURGE
+        );
+        let allows = |operation| {
+            let is_removal = matches!(operation, Operation::Delete | Operation::Truncate);
+            let purge =
+                (is_removal && filters.keeps_purged).then(|| format!("capply_commit NOT IN ({})", schema.sql(&purges)));
+            [if filters.skip.contains(&operation) { "1 = 0" } else { "capply_passes = 1" }.to_owned()]
+                .into_iter()
+                .chain(purge)
+        };
+        let inserts = || allows(Operation::Insert).chain(insert.iter().map(Expression::sql));
+        let (inserted, is_in) = (choose(inserts(), "'I'", "'-'"), || subset.iter().map(Expression::sql));
+        let old_subset = || subset.iter().filter(|_| *is_stable);
+        let was_in = || old_subset().map(of_old_row);
+        let removed = choose(allows(Operation::Delete).chain(delete.iter().map(of_old_row)), "'D'", "'K'");
+        let removed = choose(was_in(), &removed, "'-'");
+        let stayed = choose(was_in(), &choose(update_old.iter().map(of_old_row), "'U'", "'-'"), "'I'");
+        let of_update = |value: &str| format!("CASE WHEN capply_op = 'U' THEN {value} END");
+        let values =
+            vec![(of_update(&stayed), "capply_stayed".to_owned()), (of_update(&removed), "capply_left".to_owned())];
+        self.add(Image::Old, old_subset().chain(update_old).chain(delete), values);
+
+        let updated = if *is_stable { "'U'".to_owned() } else { choose(inserts(), "'M'", "'U'") };
+        let updated = choose(allows(Operation::Update).chain(update_new.iter().map(Expression::sql)), &updated, "'-'");
+        let within = format!("CASE capply_stayed WHEN 'I' THEN {inserted} WHEN 'U' THEN {updated} ELSE '-' END");
+        let verdict = format!(
+            "CASE capply_op WHEN 'I' THEN {} WHEN 'U' THEN {} WHEN 'D' THEN {removed} WHEN 'T' THEN {} ELSE capply_op END",
+            choose(is_in(), &inserted, "'-'"),
+            choose(is_in(), &within, "capply_left"),
+            choose(allows(Operation::Truncate), "'T'", "'A'"),
+        );
+        let inputs = subset.iter().chain(insert).chain(update_new).chain(delete);
+        self.add(Image::New, inputs, vec![(verdict, "capply_verdict".to_owned())]);
     }
 }

@@ -13,19 +13,21 @@ use itertools::Itertools;
 
 pub(super) fn fold(rows: Rows<'_>, changes: &[Change]) -> Vec<Planned> {
     let truncate = changes.iter().rposition(|change| change.operation == Operation::Truncate);
-    let mut writes: Vec<_> =
-        truncate.map(|at| Planned::of(rows.member, Verb::Clear, vec![changes[at].row])).into_iter().collect();
+    let mut writes: Vec<_> = truncate.map(|at| rows.write(Verb::Clear, vec![changes[at].row])).into_iter().collect();
     let changes = &changes[truncate.map_or(0, |at| at + 1)..];
-    let (is_keyless, has_own_columns) = (rows.layout.into.is_keyless(), rows.layout.has_own_columns);
-    if changes.iter().all(|change| change.operation == Operation::Insert) {
-        writes.push(Planned::of(rows.member, Verb::Insert, changes.iter().map(|change| change.row).collect()));
-    } else if is_keyless && !has_own_columns {
+    let (layout, is_keyless) = (rows.layout, rows.layout.into.is_keyless());
+    // A delete and an insert would lose the target's own values, or bring in a row that was kept out.
+    let moves_in_place = layout.has_own_columns
+        || (layout.may_lack_rows && changes.iter().any(|change| change.operation == Operation::Update));
+    if changes.iter().all(|change| change.operation == Operation::Insert) && (is_keyless || !layout.may_hold_rows) {
+        writes.push(rows.write(Verb::Insert, changes.iter().map(|change| change.row).collect()));
+    } else if is_keyless && !moves_in_place {
         writes.extend(fold_counts(rows, changes));
     } else {
         // A row that takes values to its new key which the change does not carry must be moved in place.
         let is_barrier = |change: &Change| {
             let moves = || change.operation == Operation::Update && !rows.keeps_key(change.row);
-            is_keyless || ((has_own_columns || !rows.is_whole(change.row)) && moves())
+            is_keyless || ((moves_in_place || !rows.is_whole(change.row)) && moves())
         };
         for run in changes.chunk_by(|a, b| is_barrier(a) == is_barrier(b)) {
             if is_barrier(&run[0]) {
@@ -59,7 +61,7 @@ fn fold_counts(rows: Rows<'_>, changes: &[Change]) -> [Planned; 2] {
             if step < 0 { deletes.push(row) } else { inserts.push(row) }
         }
     }
-    [Planned::of(rows.member, Verb::Delete, deletes), Planned::of(rows.member, Verb::Insert, inserts)]
+    [rows.write(Verb::Delete, deletes), rows.write(Verb::Insert, inserts)]
 }
 
 /// What happens to one key.
@@ -123,13 +125,14 @@ fn fold_keys(rows: Rows<'_>, changes: &[Change]) -> Vec<Planned> {
         )
     };
     let lasts = |inserted| nets.iter().filter(move |net| net.is_inserted == inserted).filter_map(|net| net.last);
+    let stray = if rows.layout.may_lack_rows { Expect::Any } else { Expect::Exactly(0) };
     let mut writes = vec![
-        Planned::of(rows.member, Verb::Delete, removals(true)),
+        rows.write(Verb::Delete, removals(true)),
         // A stray row on the target with such a key would not survive a replay in order.
-        Planned { expect: Expect::Exactly(0), ..Planned::of(rows.member, Verb::Delete, removals(false)) },
+        Planned { expect: stray, ..rows.write(Verb::Delete, removals(false)) },
     ];
     writes.extend(updates(rows, lasts(false)));
-    writes.push(Planned::of(rows.member, Verb::Insert, lasts(true).collect()));
+    writes.push(rows.write(Verb::Insert, lasts(true).collect()));
     for round in 0..nets.iter().map(|net| net.patches.len()).max().unwrap_or(0) {
         writes.extend(updates(rows, nets.iter().filter_map(|net| net.patches.get(round).copied())));
     }
@@ -142,7 +145,7 @@ fn updates(rows: Rows<'_>, updated: impl Iterator<Item = u32>) -> Vec<Planned> {
         in_key_order(rows, updated).into_iter().partition(|&row| rows.is_whole(row));
     let whole = whole.first().copied().map(|first| (rows.update(first), whole));
     let groups = whole.into_iter().chain(partial.into_iter().into_group_map_by(|&row| rows.update(row)));
-    groups.map(|(verb, group)| Planned::of(rows.member, verb, group)).collect()
+    groups.map(|(verb, group)| rows.write(verb, group)).collect()
 }
 
 /// Neighbouring keys share index pages. A rough order by the first bytes is enough for that.

@@ -9,7 +9,7 @@ mod tests;
 pub use rework::rework;
 
 use crate::feed::{Change, Piece};
-use capply_sql::data::{Batch, Cell};
+use capply_sql::data::{Batch, Cell, Operation};
 use capply_sql::engine::{Destination, Image, Verb};
 
 /// What a plan needs to know of a member's target.
@@ -18,6 +18,42 @@ pub struct Layout {
     pub into: Destination,
     /// It has columns that the source does not feed, which a delete and an insert would lose.
     pub has_own_columns: bool,
+    /// A filter may have kept out the row that a change is to.
+    pub may_lack_rows: bool,
+    /// A filter may have left a row in the way of a new one.
+    pub may_hold_rows: bool,
+    /// An insert is as likely to find its row as not.
+    pub upserts: bool,
+    pub on_truncate: Verb,
+    /// It lists keys for a member, and is written after that member's rows.
+    pub is_ledger: bool,
+    /// Its deletes find nothing unless some other write has met a row that it did not expect.
+    pub deletes_can_wait: bool,
+}
+
+impl Layout {
+    /// Of a table that holds just what the source does.
+    pub fn exact(into: Destination) -> Self {
+        Self {
+            into,
+            has_own_columns: false,
+            may_lack_rows: false,
+            may_hold_rows: false,
+            upserts: false,
+            on_truncate: Verb::Clear,
+            is_ledger: false,
+            deletes_can_wait: false,
+        }
+    }
+
+    /// How many rows a write to `rows` of the source's must touch.
+    fn expect(&self, verb: &Verb, rows: usize) -> Expect {
+        match verb {
+            Verb::Clear | Verb::Run(_) => Expect::Any,
+            Verb::Update { .. } | Verb::Delete if self.may_lack_rows => Expect::Any,
+            _ => Expect::Exactly(rows as u64),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,15 +86,39 @@ pub struct Planned {
     pub expect: Expect,
 }
 
-impl Planned {
-    /// A write that finds each of its rows as the source had it.
-    fn of(member: usize, verb: Verb, rows: Vec<u32>) -> Self {
-        let expect = if verb == Verb::Clear { Expect::Any } else { Expect::Exactly(rows.len() as u64) };
-        Self { member, verb, rows, expect }
-    }
+pub fn plan(layouts: &[Layout], piece: &Piece, changes: &[Change], method: Method) -> Vec<Planned> {
+    // A write that reads a ledger must find there all that went before it, and nothing else.
+    let has_scopes = layouts.iter().any(|layout| layout.on_truncate != Verb::Clear);
+    let is_barrier = |change: &Change| match change.operation {
+        Operation::Truncate => has_scopes,
+        Operation::Update => {
+            layouts[change.member].into.guard.is_some()
+                && !Rows::of(layouts, piece, change.member).keeps_key(change.row)
+        }
+        _ => false,
+    };
+    let runs = changes.chunk_by(|a, b| !has_scopes || is_barrier(a) == is_barrier(b));
+    let writes =
+        runs.flat_map(|run| plan_run(layouts, piece, run, if is_barrier(&run[0]) { Method::OneByOne } else { method }));
+    let upsert = |write: Planned| match write.verb == Verb::Insert && layouts[write.member].upserts {
+        true => rework(layouts, piece, vec![write], false),
+        false => vec![write],
+    };
+    writes.flat_map(upsert).collect()
 }
 
-pub fn plan(layouts: &[Layout], piece: &Piece, changes: &[Change], method: Method) -> Vec<Planned> {
+/// The plan of loaded rows, none of which may be there already.
+pub fn inserts(changes: &[Change]) -> Vec<Planned> {
+    let write = |run: &[Change]| Planned {
+        member: run[0].member,
+        verb: Verb::Insert,
+        rows: run.iter().map(|change| change.row).collect(),
+        expect: Expect::Exactly(run.len() as u64),
+    };
+    changes.chunk_by(|a, b| a.member == b.member).map(write).collect()
+}
+
+fn plan_run(layouts: &[Layout], piece: &Piece, changes: &[Change], method: Method) -> Vec<Planned> {
     let rows = |member: usize| Rows::of(layouts, piece, member);
     if method != Method::Fold {
         let mut order = order::Order::new(method == Method::Runs);
@@ -71,7 +131,9 @@ pub fn plan(layouts: &[Layout], piece: &Piece, changes: &[Change], method: Metho
     let (mut removals, mut rest) = (Vec::new(), Vec::new());
     for (member, changes) in by_member.iter().enumerate().filter(|(_, changes)| !changes.is_empty()) {
         let mut writes = fold::fold(rows(member), changes);
-        let leading = writes.iter().take_while(|write| matches!(write.verb, Verb::Delete | Verb::Clear)).count();
+        let is_removal =
+            |write: &&Planned| matches!(write.verb, Verb::Delete | Verb::Clear) && !layouts[member].is_ledger;
+        let leading = writes.iter().take_while(is_removal).count();
         rest.extend(writes.split_off(leading));
         removals.push(writes);
     }
@@ -79,7 +141,7 @@ pub fn plan(layouts: &[Layout], piece: &Piece, changes: &[Change], method: Metho
 }
 
 /// For each member, how many rows differed from what the plan expected. `None` if that is more than it allows.
-pub fn judge(plan: &[Planned], counts: impl Iterator<Item = u64>) -> Option<Vec<(usize, u64)>> {
+pub fn judge(plan: &[&Planned], counts: impl Iterator<Item = u64>) -> Option<Vec<(usize, u64)>> {
     let (mut reworked, mut previous) = (Vec::new(), 0);
     for (write, count) in plan.iter().zip(counts) {
         match write.expect {
@@ -105,6 +167,11 @@ struct Rows<'a> {
 impl<'a> Rows<'a> {
     fn of(layouts: &'a [Layout], piece: &'a Piece, member: usize) -> Self {
         Self { member, layout: &layouts[member], batch: &piece.batches[member], has_unsent: piece.has_unsent }
+    }
+
+    /// A write that finds each of its rows as the source had it.
+    fn write(self, verb: Verb, rows: Vec<u32>) -> Planned {
+        Planned { member: self.member, expect: self.layout.expect(&verb, rows.len()), verb, rows }
     }
 
     #[inline]

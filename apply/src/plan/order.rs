@@ -1,6 +1,6 @@
 //! Writes every change, in source order.
 
-use super::{Expect, Planned, Rows};
+use super::{Planned, Rows};
 use crate::feed::Change;
 use capply_sql::data::Operation;
 use capply_sql::engine::{Image, Verb};
@@ -22,16 +22,18 @@ impl<'a> Order<'a> {
     pub fn push(&mut self, rows: Rows<'a>, Change { row, operation, .. }: Change) {
         let into = &rows.layout.into;
         match operation {
+            Operation::Insert if rows.layout.may_hold_rows && !into.is_keyless() => {
+                self.write_once(rows, Verb::Insert, row, Image::New)
+            }
             Operation::Insert => self.write(rows, Verb::Insert, row, true),
             Operation::Delete => self.write(rows, Verb::Delete, row, true),
-            Operation::Truncate => self.write(rows, Verb::Clear, row, false),
+            Operation::Truncate => self.write(rows, rows.layout.on_truncate.clone(), row, false),
             Operation::Update if !into.is_keyless() && rows.keeps_key(row) => {
-                let key = rows.key(row, Image::Old);
-                self.is_run_open &= !self.updated.contains(key);
-                self.write(rows, rows.update(row), row, true);
-                self.updated.insert(key);
+                self.write_once(rows, rows.update(row), row, Image::Old);
             }
-            Operation::Update if rows.is_whole(row) && changes_immutable_field(rows, row) => {
+            Operation::Update
+                if rows.is_whole(row) && !rows.layout.may_lack_rows && changes_immutable_field(rows, row) =>
+            {
                 self.write(rows, Verb::Delete, row, false);
                 self.write(rows, Verb::Insert, row, false);
             }
@@ -39,15 +41,22 @@ impl<'a> Order<'a> {
         }
     }
 
+    fn write_once(&mut self, rows: Rows<'a>, verb: Verb, row: u32, image: Image) {
+        let key = rows.key(row, image);
+        self.is_run_open &= !self.updated.contains(key);
+        self.write(rows, verb, row, true);
+        self.updated.insert(key);
+    }
+
     fn write(&mut self, rows: Rows<'a>, verb: Verb, row: u32, may_join: bool) {
         let may_join = may_join && self.joins_runs;
         match self.writes.last_mut() {
             Some(last) if may_join && self.is_run_open && last.member == rows.member && last.verb == verb => {
                 last.rows.push(row);
-                last.expect = Expect::Exactly(last.rows.len() as u64);
+                last.expect = rows.layout.expect(&verb, last.rows.len());
             }
             _ => {
-                self.writes.push(Planned::of(rows.member, verb, vec![row]));
+                self.writes.push(rows.write(verb, vec![row]));
                 self.updated = HashSet::default();
             }
         }

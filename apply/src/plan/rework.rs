@@ -4,27 +4,37 @@ use super::{Expect, Layout, Planned, Rows};
 use crate::feed::Piece;
 use capply_sql::engine::{Image, Verb};
 
-pub fn rework(layouts: &[Layout], piece: &Piece, plan: Vec<Planned>) -> Vec<Planned> {
+/// `is_one_change` says that the plan is of a single change, and that it has failed.
+pub fn rework(layouts: &[Layout], piece: &Piece, plan: Vec<Planned>, is_one_change: bool) -> Vec<Planned> {
     let mut reworked = Vec::with_capacity(plan.len() * 2);
     for write in plan {
         let (rows, count) = (Rows::of(layouts, piece, write.member), write.rows.len() as u64);
         let mut push = |verb, expect| reworked.push(Planned { verb, expect, ..write.clone() });
         let into = &rows.layout.into;
+        let none = if rows.layout.may_hold_rows { Expect::Any } else { Expect::Usually(0) };
         match (&write.verb, write.expect) {
+            (Verb::Delete, Expect::Exactly(0)) => push(Verb::Delete, none),
+            (Verb::Update { .. }, Expect::Any) => {
+                // Only its failure shows that the row is there to take the place of another.
+                if is_one_change && !into.is_keyless() && !rows.keeps_key(write.rows[0]) {
+                    push(Verb::Evict, none);
+                }
+                push(write.verb.clone(), Expect::Any);
+            }
             (Verb::Delete, Expect::Exactly(count)) => push(Verb::Delete, Expect::Usually(count)),
             (Verb::Update { .. }, _) if into.is_keyless() => {
                 push(Verb::Delete, Expect::Usually(count));
                 push(Verb::Insert, Expect::Exactly(count));
             }
             (Verb::Insert, _) if !into.is_keyless() => {
-                push(Verb::Update { fields: (0..into.fields.len()).collect(), by: Image::New }, Expect::Usually(0));
+                push(Verb::Update { fields: (0..into.fields.len()).collect(), by: Image::New }, none);
                 push(Verb::InsertMissing, Expect::Together(count));
             }
             (Verb::Update { .. }, _) => {
                 // The rows of one update are alike in both respects.
                 let first = write.rows[0];
                 if !rows.keeps_key(first) {
-                    push(Verb::Evict, Expect::Usually(0));
+                    push(Verb::Evict, none);
                 }
                 if rows.is_whole(first) {
                     push(write.verb.clone(), Expect::Usually(count));

@@ -27,10 +27,10 @@ impl Case {
             (1, Lookup::Key { indexed: true })
         };
         let fields = vec![Field { column: Column::of_kind("c", Kind::Bytes), encoding: Encoding::Binary }; FIELDS];
-        let into = Destination { table: TableName::default(), partitioned: false, fields, key_width, lookup };
+        let into = Destination { key_width, lookup, ..Destination::append_only(TableName::default(), fields) };
         let piece = Piece { batches: vec![Batch::new(FIELDS + key_width)], has_unsent: true, ..Piece::default() };
         Self {
-            layout: Layout { into, has_own_columns: rng.bool() },
+            layout: Layout { has_own_columns: rng.bool(), ..Layout::exact(into) },
             ignores_case: rng.bool(),
             rng,
             replayed: Vec::new(),
@@ -141,7 +141,7 @@ impl Case {
     fn run(&self, start: &[Row], plan: &[Planned]) -> Option<(Vec<Row>, u64)> {
         let mut table = start.to_vec();
         let counts: Vec<_> = plan.iter().map(|write| self.write(&mut table, write)).collect::<Option<_>>()?;
-        let reworked = judge(plan, counts.into_iter())?.iter().map(|(_, rows)| rows).sum();
+        let reworked = judge(&plan.iter().collect::<Vec<_>>(), counts.into_iter())?.iter().map(|(_, rows)| rows).sum();
         table.sort_unstable();
         Some((table, reworked))
     }
@@ -163,7 +163,7 @@ impl Case {
     fn plan(&self, method: Method, reworks: bool) -> Vec<Planned> {
         let layouts = std::slice::from_ref(&self.layout);
         let plan = plan(layouts, &self.piece, &self.piece.changes, method);
-        if reworks { rework(layouts, &self.piece, plan) } else { plan }
+        if reworks { rework(layouts, &self.piece, plan, false) } else { plan }
     }
 }
 

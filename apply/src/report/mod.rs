@@ -11,6 +11,7 @@ use capply_sql::control::progress::Checkpoint;
 use capply_sql::control::subscription::{self, MemberState, Set};
 use capply_sql::control::trace::{self, Level};
 use capply_sql::control::{Schema, problem, readers, registration};
+use capply_sql::data::Position;
 use capply_sql::engine::{Session, Sql};
 use capply_sql::{Link, Result, Stop, failpoint, sql};
 use jiff::Timestamp;
@@ -121,7 +122,7 @@ impl<'a> Ledger<'a> {
     /// A set that is where Capture is, is as current as Capture is.
     fn heartbeat(&mut self) -> Result<Option<Checkpoint>> {
         let is_due = self.reported.elapsed() >= HEARTBEAT && !self.schema.dialect().capabilities().single_writer;
-        let Some(last) = self.last.filter(|_| is_due) else { return Ok(None) };
+        let Some(last) = self.last.filter(|last| is_due && last.position != Position::ZERO) else { return Ok(None) };
         self.reported = Instant::now();
         let captured = self.source.with(|db| registration::progress(db, &self.source_schema))?;
         Ok(captured
@@ -160,7 +161,8 @@ impl<'a> Ledger<'a> {
 
     /// Lets Capture prune what the target has committed.
     fn release(&mut self) -> Result<()> {
-        let Some(last) = self.last.filter(|_| !std::mem::replace(&mut self.is_released, true)) else { return Ok(()) };
+        let last = self.last.filter(|last| last.position != Position::ZERO);
+        let Some(last) = last.filter(|_| !std::mem::replace(&mut self.is_released, true)) else { return Ok(()) };
         let release = readers::release(&self.source_schema, self.set, last.position, last.time);
         self.source.with(|db| db.execute(release)).map(drop)
     }

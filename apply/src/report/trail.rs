@@ -21,8 +21,10 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn count(&mut self, changes: &[Change]) {
-        for run in changes.chunk_by(|a, b| (a.member, a.operation) == (b.member, b.operation)) {
+    /// Changes beyond the first `members` are to ledgers.
+    pub fn count(&mut self, changes: &[Change], members: usize) {
+        let runs = changes.chunk_by(|a, b| (a.member, a.operation) == (b.member, b.operation));
+        for run in runs.filter(|run| run[0].member < members) {
             self.members.insert(run[0].member);
             match run[0].operation {
                 Operation::Insert => self.inserted += run.len() as u64,
@@ -106,12 +108,15 @@ pub fn loading(db: &mut dyn Session, set: &Set) -> Result<()> {
     db.execute(set.id.restrict(&Schema::asn(db.dialect()), update)).map(drop)
 }
 
-pub fn loaded(db: &mut dyn Session, set: &Set, since: Timestamp, tables: &[TableName], rows: u64) -> Result<()> {
+pub fn loaded(db: &mut dyn Session, set: &Set, since: Timestamp, tables: &[&Member], rows: u64) -> Result<()> {
     let (schema, seconds) = (Schema::asn(db.dialect()), Timestamp::now().duration_since(since).as_secs_f64());
     let tally = Tally { inserted: rows, members: (0..tables.len()).collect(), ..Tally::default() };
-    let what = if let [table] = tables { table.to_string() } else { format!("{} tables", tables.len()) };
+    let what = if let [member] = tables { member.target.to_string() } else { format!("{} tables", tables.len()) };
     let message = format!("set {}: loaded {what}, {rows} rows, in {seconds:.1} s", set.id);
-    let advance = |table| subscription::advance(&schema, &set.id, table, MemberState::New, MemberState::Loaded);
+    let advance = |member: &&Member| {
+        let state = if member.is_captured() { MemberState::Loaded } else { MemberState::Synchronised };
+        subscription::advance(&schema, &set.id, &member.target, MemberState::New, state)
+    };
     db.commit_all(tables.iter().map(advance).chain([
         problem::clear(&schema, &set.id.job()),
         trail_row(&schema, set, since, &tally, Outcome::Loaded),

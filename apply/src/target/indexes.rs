@@ -21,8 +21,10 @@ pub fn restore_indexes(db: &mut dyn Session, copy: &mut TableCopy) -> Result<()>
     }
     db.transaction(|db| {
         if db.describe_one(&copy.table)?.is_some() {
-            if db.try_execute(db.dialect().truncate(&copy.table))?.is_some() {
-                db.execute(format!("DELETE FROM {}", db.dialect().own_rows(&copy.table, false)))?;
+            if copy.owns.is_some() || db.try_execute(db.dialect().truncate(&copy.table))?.is_some() {
+                let (rows, owned) =
+                    (db.dialect().own_rows(&copy.table, false), copy.owns.as_deref().unwrap_or("1 = 1"));
+                db.execute(format!("DELETE FROM {rows} AS t WHERE {owned}"))?;
             }
             for create in &copy.indexes_to_build {
                 // On an empty table this fails only if the user has changed it, or made the index by hand.

@@ -6,57 +6,58 @@
 
 use super::{Setback, Target};
 use crate::feed::{Change, Piece};
-use crate::plan::{Method, Planned, plan, rework};
+use crate::plan::{Method, Planned, inserts, plan, rework};
 use capply_sql::data::{Cell, Encoding, Operation};
+use capply_sql::engine::Image;
 use capply_sql::{Error, ErrorKind, Result};
 
 /// Up to this many changes, replaying in order costs less than halving further.
 const SHORT_RUN: usize = 2048;
 
 impl Target<'_> {
-    /// `planned` is the plan of `changes` by `method`.
-    pub(super) fn settle(
+    /// Gets past a setback of `planned`, which is the plan of `changes` by `method`.
+    pub(super) fn overcome(
         &mut self,
+        mut setback: Setback,
         piece: &Piece,
         changes: &[Change],
-        (method, planned): (Method, Vec<Planned>),
-        reworks: bool,
+        method: Option<Method>,
+        planned: Vec<Planned>,
     ) -> Result<()> {
-        let Some(mut setback) = self.attempt(piece, &planned)? else { return Ok(()) };
         let may_be_drift = !matches!(&setback, Setback::Refused(error) if error.kind() != ErrorKind::Duplicate);
-        if reworks && may_be_drift {
-            let Some(again) = self.attempt(piece, &rework(&self.members.layouts, piece, planned))? else {
-                return Ok(());
-            };
+        if method.is_some() && may_be_drift {
+            let reworked = rework(&self.members.layouts, piece, planned, changes.len() == 1);
+            let Some(again) = self.attempt(piece, &reworked.iter().collect::<Vec<_>>())? else { return Ok(()) };
             setback = again;
         }
+
         match changes {
-            [change] if method != Method::Fold => Err(self.blame(piece, *change, setback)?),
-            _ if method == Method::Fold && changes.len() <= SHORT_RUN => {
-                self.plan_and_settle(piece, changes, Method::Runs, reworks)
+            [change] if method != Some(Method::Fold) => Err(self.blame(piece, *change, setback)?),
+            _ if method == Some(Method::Fold) && changes.len() <= SHORT_RUN => {
+                self.settle(piece, changes, Some(Method::Runs))
             }
             _ => {
                 let (first, second) = changes.split_at(changes.len() / 2);
-                [first, second].into_iter().try_for_each(|half| self.plan_and_settle(piece, half, method, reworks))
+                [first, second].into_iter().try_for_each(|half| self.settle(piece, half, method))
             }
         }
     }
 
-    pub(super) fn plan_and_settle(
-        &mut self,
-        piece: &Piece,
-        changes: &[Change],
-        method: Method,
-        reworks: bool,
-    ) -> Result<()> {
-        self.settle(piece, changes, (method, plan(&self.members.layouts, piece, changes, method)), reworks)
+    /// With no `method`, the changes are loaded rows.
+    pub(super) fn settle(&mut self, piece: &Piece, changes: &[Change], method: Option<Method>) -> Result<()> {
+        let planned =
+            method.map_or_else(|| inserts(changes), |method| plan(&self.members.layouts, piece, changes, method));
+        match self.attempt(piece, &planned.iter().collect::<Vec<_>>())? {
+            Some(setback) => self.overcome(setback, piece, changes, method, planned),
+            None => Ok(()),
+        }
     }
 
     /// Ends the transaction, and words the error.
     fn blame(&mut self, piece: &Piece, change: Change, setback: Setback) -> Result<Error> {
         // The row is not at fault if another Apply has written it meanwhile.
         self.move_to(self.position)?.execute("ROLLBACK")?;
-        let (member, batch) = (&self.members.list[change.member], &piece.batches[change.member]);
+        let (member, batch) = (self.members.owner(change.member), &piece.batches[change.member]);
         let is_missing = matches!(setback, Setback::Drift);
         let mut error = match setback {
             Setback::Refused(error) => error,
@@ -72,9 +73,11 @@ impl Target<'_> {
         if change.operation == Operation::Truncate {
             return Ok(error.context(format_args!("emptying table {}", member.target.name)).about(&member.target.name));
         }
-        let (into, mut at_fault, mut shown) = (&member.layout.into, None, Vec::new());
-        for (at, field) in into.fields.iter().enumerate() {
-            shown.push(match batch.cell(change.row as usize, at) {
+        let (into, mut at_fault, mut shown) = (&self.members.layouts[change.member].into, None, Vec::new());
+        let cells =
+            if change.operation == Operation::Delete { into.key_cells(Image::Old) } else { 0..into.fields.len() };
+        for (at, (cell, field)) in cells.zip(&into.fields).enumerate() {
+            shown.push(match batch.cell(change.row as usize, cell) {
                 Cell::Value(cell) if at < into.key_width || field.encoding == Encoding::Text => {
                     self.db.display(cell, field).unwrap_or_else(|_| {
                         at_fault.get_or_insert(&field.column.name[..]);

@@ -9,9 +9,9 @@ pub mod tables;
 
 use crate::feed::Piece;
 use crate::member::Members;
-use crate::plan::{self, Method, Planned};
+use crate::plan::{self, Planned};
 use capply_sql::control::progress::{Checkpoint, Fence};
-use capply_sql::engine::{Rows, Session, Sql, Step, Write};
+use capply_sql::engine::{Rows, Session, Sql, Step, Verb, Write};
 use capply_sql::{Error, Result};
 use itertools::Itertools;
 use std::collections::BTreeMap;
@@ -62,13 +62,20 @@ impl<'a> Target<'a> {
     /// Writes changes, reworking those that do not find the target as the source was.
     pub fn write_changes(&mut self, piece: &Piece, planned: Vec<Planned>) -> Result<()> {
         self.next = Some(piece.end.unwrap_or(self.position));
-        self.settle(piece, &piece.changes, (self.members.method, planned), true)
+        let layouts = &self.members.layouts;
+        let pressing =
+            planned.iter().filter(|write| !(layouts[write.member].deletes_can_wait && write.verb == Verb::Delete));
+        if let Some(setback) = self.attempt(piece, &pressing.collect_vec())? {
+            self.overcome(setback, piece, &piece.changes, Some(self.members.method), planned)?;
+        }
+        self.reworked.retain(|member, _| *member < self.members.list.len() && !piece.overlapping.contains(member));
+        Ok(())
     }
 
     /// Writes loaded rows. One that is there already is an error.
     pub fn write_rows(&mut self, piece: &Piece) -> Result<()> {
         self.next = None;
-        self.plan_and_settle(piece, &piece.changes, Method::Fold, false)
+        self.settle(piece, &piece.changes, None)
     }
 
     pub fn take_reworked(&mut self) -> BTreeMap<usize, u64> {
@@ -83,7 +90,7 @@ impl<'a> Target<'a> {
     }
 
     /// Runs a plan in one round trip. If it does not go as expected, it alone is undone.
-    fn attempt(&mut self, piece: &Piece, plan: &[Planned]) -> Result<Option<Setback>> {
+    fn attempt(&mut self, piece: &Piece, plan: &[&Planned]) -> Result<Option<Setback>> {
         let dialect = self.db.dialect();
         let opening = match self.has_work {
             true => [self.has_savepoint.then_some("RELEASE piece"), Some("SAVEPOINT piece")],
@@ -110,7 +117,7 @@ impl<'a> Target<'a> {
             .map(|write| write.member)
             .dedup()
             .unique()
-            .map(|member| &self.members.list[member].target)
+            .filter_map(|member| Some(&self.members.list.get(member)?.target))
             .collect();
         steps.extend(written.iter().map(|table| Step::from(dialect.stamp(&table.name))));
 

@@ -49,14 +49,8 @@ pub trait Method: Send + Sync {
     fn discard(&self, db: &mut dyn Session) -> Result<()>;
     fn remove(&self, db: &mut dyn Session) -> Result<()>;
 
-    /// `whole_rows` asks for every column of a changed row. Safe to repeat for a table that is attached.
-    fn attach(
-        &self,
-        db: &mut dyn Session,
-        source: &Registration,
-        table: &Table,
-        whole_rows: bool,
-    ) -> Result<Attachment>;
+    /// Safe to repeat for a table that is attached.
+    fn attach(&self, db: &mut dyn Session, source: &Registration, table: &Table) -> Result<Attachment>;
     /// Takes away what `attach` made for this registration alone, when a new one takes its place.
     fn supersede(&self, old: &Registration) -> Vec<Sql>;
     /// Undoes as much of `attach` as is still in place.

@@ -51,7 +51,8 @@ pub struct Writer<'a> {
     /// The places that have rows in the chunk.
     touched: Vec<usize>,
     units_of_work: Rows,
-    signals: Vec<Signal>,
+    /// Each with the position of its transaction.
+    signals: Vec<(Signal, Position)>,
     transaction: Transaction,
     /// The chunk being filled.
     chunk: Chunk,
@@ -123,7 +124,7 @@ impl<'a> Writer<'a> {
         if self.chunk.bytes >= 2 * CHUNK_BYTES {
             self.write_piece()?;
         }
-        if !matches!(self.changes.get(place), Some(Some(_))) {
+        if !matches!(self.changes.get(place), Some(Some(changes)) if !changes.is_outdated(&self.sources.list[place])) {
             self.open(place)?;
         }
         let Some(changes) = &mut self.changes[place] else { return Ok(()) };
@@ -140,7 +141,7 @@ impl<'a> Writer<'a> {
 
     /// It takes effect at the end of the transaction.
     pub fn signal(&mut self, signal: Signal) {
-        self.signals.push(signal);
+        self.signals.push((signal, self.transaction.position));
     }
 
     pub fn has_signals(&self) -> bool {
@@ -196,8 +197,8 @@ impl<'a> Writer<'a> {
         let has_chunk = self.gathering_since.take().is_some();
         let signals = std::mem::take(&mut self.signals);
         if !signals.is_empty() {
-            self.sources.obey(&mut *self.db, &signals, self.next.position)?;
-            self.was_told_to_stop |= signals.iter().any(|signal| signal.request() == Request::Stop);
+            self.sources.obey(&mut *self.db, &signals)?;
+            self.was_told_to_stop |= signals.iter().any(|(signal, _)| signal.request() == Request::Stop);
         }
         let mut statements = std::mem::take(&mut self.sources.decisions);
         statements.push(self.next.publish(self.schema, !has_chunk));

@@ -2,7 +2,7 @@
 
 use capply_sql::control::Schema;
 use capply_sql::control::registration::Registration;
-use capply_sql::control::shape::OWN_COLUMNS;
+
 use capply_sql::data::{Batch, Cell, Encoding, Field, Operation, Position, Table, Value};
 use capply_sql::engine::{Destination, Dialect, Session};
 use capply_sql::{Error, Result};
@@ -57,13 +57,19 @@ impl ChangeRows {
         let shape = &source.shape;
         let before_images: Vec<_> =
             shape.logged().enumerate().filter(|(_, name)| shape.has_before_image(name)).map(|(at, _)| at).collect();
-        let after_images = shape.logged().count();
-        let columns = after_images + before_images.len() + OWN_COLUMNS;
-        let Some(table) = db.describe_one(&source.cd_table)?.filter(|table| table.columns.len() == columns) else {
-            return Ok(None);
-        };
-        let rows = Rows::new(table, columns, encoding, db.dialect());
+        let (after_images, dialect) = (shape.logged().count(), db.dialect());
+        let Some(mut table) = db.describe_one(&source.cd_table)? else { return Ok(None) };
+        // Columns that were added later follow the others.
+        let names = shape.cd_names(&source.prefix, dialect);
+        let Some(columns) = names.iter().map(|name| table.column(name).cloned()).collect() else { return Ok(None) };
+        table.columns = columns;
+        let rows = Rows::new(table, names.len(), encoding, dialect);
         Ok(Some(Self { rows, after_images, before_images, newest: Position::ZERO }))
+    }
+
+    /// Whether it lacks before-images that the registration has gained, and can be replaced.
+    pub fn is_outdated(&self, source: &Registration) -> bool {
+        self.rows.batch.is_empty() && source.shape.before_images && self.before_images.len() < self.after_images
     }
 
     /// `new` and `old` give the cell of each logged column. A delete's values go into the after-images, as IBM has it.

@@ -2,7 +2,7 @@
 
 use super::Schema;
 use super::subscription::SetId;
-use crate::data::{Position, Snapshot, TableName};
+use crate::data::{Position, Snapshot, TableName, short_hash};
 use crate::engine::{Session, Sql};
 use crate::{Result, sql};
 use jiff::Timestamp;
@@ -73,7 +73,16 @@ pub struct TableCopy {
     pub start: Option<Position>,
     /// Which later changes it holds too, until the set has passed them all.
     pub snapshot: Option<Snapshot>,
+    /// Names a marker. The copy may hold any of the changes before it, which are applied to it again.
+    pub overlap: Option<String>,
     pub indexes_to_build: Vec<String>,
+    /// A condition on `t` that every row meets which the set may have put there. `None` is all rows.
+    pub owns: Option<String>,
+    /// Of the definition that its source view had.
+    pub view_hash: Option<String>,
+    pub loaded_at: Timestamp,
+    /// Changes to it are lost.
+    pub has_gap: bool,
     pub reworked: u64,
     pub out_of_sync_since: Option<Timestamp>,
 }
@@ -82,7 +91,8 @@ pub struct TableCopy {
 pub fn copies(db: &mut dyn Session) -> Result<Vec<TableCopy>> {
     let query =
         "SELECT APPLY_QUAL, SET_NAME, TARGET_OWNER, TARGET_TABLE, LOADED, MAP_ID, START_SYNCHPOINT, LOAD_SNAPSHOT,
-                   INDEXES_TO_BUILD, REWORKED, OUT_OF_SYNC_SINCE FROM ASN.CAPPLY_COPY";
+                   INDEXES_TO_BUILD, OVERLAP_MARKER, OWNS, VIEW_HASH, LOADED_AT, HAS_GAP, REWORKED, OUT_OF_SYNC_SINCE
+         FROM ASN.CAPPLY_COPY";
     db.query_map(Schema::asn(db.dialect()).sql(query), |row| {
         Ok(TableCopy {
             set: SetId { qualifier: row.get()?, name: row.get()? },
@@ -92,6 +102,11 @@ pub fn copies(db: &mut dyn Session) -> Result<Vec<TableCopy>> {
             start: row.get()?,
             snapshot: row.get::<Option<String>>()?.map(|text| serde_json::from_str(&text)).transpose()?,
             indexes_to_build: serde_json::from_str(&row.get::<String>()?)?,
+            overlap: row.get()?,
+            owns: row.get()?,
+            view_hash: row.get()?,
+            loaded_at: row.get()?,
+            has_gap: row.get()?,
             reworked: row.get()?,
             out_of_sync_since: row.get()?,
         })
@@ -108,6 +123,11 @@ impl TableCopy {
             start: None,
             snapshot: None,
             indexes_to_build: Vec::new(),
+            overlap: None,
+            owns: None,
+            view_hash: None,
+            loaded_at: Timestamp::now(),
+            has_gap: false,
             reworked: 0,
             out_of_sync_since: None,
         }
@@ -115,7 +135,8 @@ impl TableCopy {
 
     /// Replaces the table's row, and with it any out-of-sync mark.
     pub fn store(&self, schema: &Schema) -> Result<[Sql; 2]> {
-        let insert = schema.sql("INSERT INTO ASN.CAPPLY_COPY VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0, NULL)");
+        let insert =
+            schema.sql("INSERT INTO ASN.CAPPLY_COPY VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, NULL)");
         let Self { set, table, loaded, map_id, start, .. } = self;
         let snapshot = self.snapshot.as_ref().map(serde_json::to_string).transpose()?;
         let indexes = serde_json::to_string(&self.indexes_to_build)?;
@@ -129,7 +150,12 @@ impl TableCopy {
             map_id,
             *start,
             snapshot,
-            indexes
+            indexes,
+            self.overlap.as_ref(),
+            self.owns.as_ref(),
+            self.view_hash.as_ref(),
+            self.loaded_at,
+            self.has_gap
         );
         Ok([self.delete(schema), insert])
     }
@@ -141,7 +167,7 @@ impl TableCopy {
 
 /// Records where a copy's changes start. With `passed`, the set has gone beyond all that the load saw.
 pub fn pin_start(schema: &Schema, set: &SetId, table: &TableName, start: Position, passed: bool) -> Sql {
-    let snapshot = if passed { ", LOAD_SNAPSHOT = NULL" } else { "" };
+    let snapshot = if passed { ", LOAD_SNAPSHOT = NULL, OVERLAP_MARKER = NULL" } else { "" };
     set.restrict_to(
         schema,
         table,
@@ -153,4 +179,46 @@ pub fn mark_out_of_sync(schema: &Schema, set: &SetId, table: &TableName, rows: u
     let update = "UPDATE ASN.CAPPLY_COPY SET REWORKED = REWORKED + ?,
         OUT_OF_SYNC_SINCE = coalesce(OUT_OF_SYNC_SINCE, {NOW}) WHERE";
     set.restrict_to(schema, table, sql!(update, rows))
+}
+
+pub fn set_owns(schema: &Schema, set: &SetId, table: &TableName, owns: Option<&str>) -> Sql {
+    set.restrict_to(schema, table, sql!("UPDATE ASN.CAPPLY_COPY SET OWNS = ? WHERE", owns))
+}
+
+/// Marks one copy, or all of the set's.
+pub fn mark_gap(schema: &Schema, set: &SetId, table: Option<&TableName>) -> Sql {
+    let update = sql!("UPDATE ASN.CAPPLY_COPY SET HAS_GAP = 'Y' WHERE HAS_GAP = 'N' AND");
+    match table {
+        Some(table) => set.restrict_to(schema, table, update),
+        None => set.restrict(schema, update),
+    }
+}
+
+/// A table beside a copy, that lists the keys of some of its rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ledger {
+    /// Those in a subset that the target cannot evaluate.
+    Owned,
+    /// Those whose delete was dropped.
+    Kept,
+}
+
+impl Ledger {
+    pub const ALL: [Self; 2] = [Self::Owned, Self::Kept];
+
+    pub fn prefix(self) -> &'static str {
+        ["CAPPLY_OWNED_", "CAPPLY_KEPT_"][self as usize]
+    }
+
+    pub fn table(self, schema: &Schema, set: &SetId, copy: &TableName) -> TableName {
+        let hash = short_hash(&format!("{} {}", set.job(), copy.quoted()));
+        let name: String = copy.name.chars().filter(|&c| c.is_ascii_alphanumeric() || c == '_').take(32).collect();
+        schema.table(&format!("{}{name}_{hash}", self.prefix()))
+    }
+}
+
+pub fn drop_ledgers<'a>(db: &mut dyn Session, set: &SetId, copies: impl Iterator<Item = &'a TableName>) -> Result<()> {
+    let schema = &Schema::asn(db.dialect());
+    let names: Vec<_> = copies.flat_map(|copy| Ledger::ALL.map(|ledger| ledger.table(schema, set, copy))).collect();
+    db.drop_tables(&names)
 }

@@ -28,6 +28,8 @@ pub struct Registration {
     pub newest: Option<Position>,
     pub refresh_disabled: bool,
     pub shape: Shape,
+    /// The changes after this have the shape's before-images. `None` until Capture has come to where they were added.
+    pub images_from: Option<Position>,
     /// What the capture method remembers about the table.
     pub log_state: Option<String>,
     /// Why the state is `Stopped`.
@@ -53,7 +55,8 @@ pub fn for_set(error: Error, set: &SetId) -> Error {
 
 pub fn all(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Registration>> {
     let query = "SELECT SOURCE_ID, SOURCE_OWNER, SOURCE_TABLE, CD_OWNER, CD_TABLE, BEFORE_IMG_PREFIX, STATE,
-                   CD_OLD_SYNCHPOINT, CD_NEW_SYNCHPOINT, DISABLE_REFRESH, SHAPE, LOG_STATE, CAUSE, REMEDY
+                   CD_OLD_SYNCHPOINT, CD_NEW_SYNCHPOINT, DISABLE_REFRESH, SHAPE, BEFORE_IMAGES_FROM,
+                        LOG_STATE, CAUSE, REMEDY
                  FROM ASN.CAPPLY_SOURCE JOIN ASN.IBMSNAP_REGISTER USING (SOURCE_OWNER, SOURCE_TABLE) ORDER BY 2, 3";
     db.query_map(schema.sql(query), |row| {
         Ok(Registration {
@@ -70,6 +73,7 @@ pub fn all(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Registration>> {
             newest: row.get()?,
             refresh_disabled: row.get()?,
             shape: serde_json::from_str(&row.get::<String>()?)?,
+            images_from: row.get()?,
             log_state: row.get()?,
             problem: row
                 .get::<Option<String>>()?
@@ -90,7 +94,8 @@ impl Registration {
         let register = "INSERT INTO ASN.IBMSNAP_REGISTER (SOURCE_OWNER, SOURCE_TABLE, CD_OWNER, CD_TABLE, \
             PHYS_CHANGE_OWNER, \
                         PHYS_CHANGE_TABLE, BEFORE_IMG_PREFIX, DISABLE_REFRESH) VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
-        let source = "INSERT INTO ASN.CAPPLY_SOURCE (SOURCE_OWNER, SOURCE_TABLE, SOURCE_ID, SHAPE) VALUES (?, ?, ?, ?)";
+        let source = "INSERT INTO ASN.CAPPLY_SOURCE (SOURCE_OWNER, SOURCE_TABLE, SOURCE_ID, SHAPE, BEFORE_IMAGES_FROM) \
+                      VALUES (?, ?, ?, ?, ?)";
         let (table, cd, refresh_disabled) = (&self.table, &self.cd_table, i32::from(self.refresh_disabled));
         Ok([
             sql!(
@@ -104,7 +109,14 @@ impl Registration {
                 &self.prefix,
                 refresh_disabled
             ),
-            sql!(schema.sql(source), &table.schema, &table.name, self.id, serde_json::to_string(&self.shape)?),
+            sql!(
+                schema.sql(source),
+                &table.schema,
+                &table.name,
+                self.id,
+                serde_json::to_string(&self.shape)?,
+                self.images_from
+            ),
         ])
     }
 
@@ -138,6 +150,15 @@ impl Registration {
 
     pub fn set_oldest(&self, schema: &Schema, position: Position) -> Sql {
         self.on_row(schema, sql!("UPDATE ASN.IBMSNAP_REGISTER SET CD_OLD_SYNCHPOINT = ?", position))
+    }
+
+    pub fn set_shape(&self, schema: &Schema) -> Result<Sql> {
+        let update = schema.sql("UPDATE ASN.CAPPLY_SOURCE SET SHAPE = ? WHERE SOURCE_ID = ?");
+        Ok(sql!(update, serde_json::to_string(&self.shape)?, self.id))
+    }
+
+    pub fn set_images_from(&self, schema: &Schema, from: Option<Position>) -> Sql {
+        sql!(schema.sql("UPDATE ASN.CAPPLY_SOURCE SET BEFORE_IMAGES_FROM = ? WHERE SOURCE_ID = ?"), from, self.id)
     }
 
     pub fn set_log_state(&self, schema: &Schema, state: Option<&str>) -> Sql {

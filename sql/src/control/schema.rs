@@ -1,5 +1,6 @@
 //! Where the control tables live, and how they are made and taken away.
 
+use super::progress::Ledger;
 use crate::data::TableName;
 use crate::engine::{Dialect, Session, Sql, split_sql};
 use crate::{Error, Result, sql};
@@ -48,9 +49,10 @@ fn created_table(statement: &str) -> Option<&str> {
 /// Whether a table is one that capply makes, in any capture schema.
 pub fn is_ours(table: &TableName) -> bool {
     let name = table.name.to_ascii_uppercase();
-    let made_for_a_source = ["CAPPLY_CD_", "CAPPLY_EVICTABLE_"].iter().any(|mark| name.contains(mark));
+    let marks = ["CAPPLY_CD_", "CAPPLY_EVICTABLE_", Ledger::Owned.prefix(), Ledger::Kept.prefix()];
+    let made_for_a_table = marks.iter().any(|mark| name.contains(mark));
     let is_control_table = || Part::ALL.into_iter().flat_map(Part::tables).any(|ours| name.ends_with(ours));
-    made_for_a_source
+    made_for_a_table
         || name.ends_with("CAPPLY_STAGE")
         || ((name.contains("CAPPLY_") || name.contains("IBMSNAP_")) && is_control_table())
 }

@@ -10,7 +10,6 @@ pub const INTENTSEQ: &str = "IBMSNAP_INTENTSEQ";
 pub const OPERATION: &str = "IBMSNAP_OPERATION";
 /// One bit for each after-image, lowest first: set where the source did not send the value.
 pub const UNSENT: &str = "CAPPLY_UNSENT";
-pub const OWN_COLUMNS: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ShapeColumn {
@@ -37,10 +36,39 @@ pub struct Shape {
     pub listed: bool,
     /// Every column has a before-image, not only the key's.
     pub before_images: bool,
+    /// No value is left out of an update for being unchanged.
+    pub whole_rows: bool,
+}
+
+/// What the source must log beyond new values and old keys.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Logging {
+    #[default]
+    Least,
+    WholeRows,
+    BeforeImages,
 }
 
 impl Shape {
-    pub fn of(table: &Table, chosen: Option<&[String]>, before_images: bool) -> Result<Self> {
+    /// The shape that registering gives a table. `chosen` and `logging` build on those of any `old` shape.
+    pub fn renewed(old: Option<&Self>, table: &Table, chosen: Option<&[String]>, logging: Logging) -> Result<Self> {
+        let names = |shape: &Self| {
+            shape.columns.iter().map(|column| column.name.clone()).filter(|name| table.column(name).is_some()).collect()
+        };
+        let listed: Option<Vec<String>> = old.filter(|old| old.listed).map(names);
+        let earlier = old.filter(|old| !old.key.is_empty()).map(Self::logging).unwrap_or_default();
+        Self::of(table, chosen.or(listed.as_deref()), logging.max(earlier))
+    }
+
+    pub fn logging(&self) -> Logging {
+        match self {
+            Self { before_images: true, .. } => Logging::BeforeImages,
+            Self { whole_rows: true, .. } => Logging::WholeRows,
+            _ => Logging::Least,
+        }
+    }
+
+    fn of(table: &Table, chosen: Option<&[String]>, logging: Logging) -> Result<Self> {
         let missing = |name| Error::setup(format!("{} has no column {name}", table.name), "correct --columns");
         let find = |name: &String| table.column(name).map(|column| &column.name).ok_or_else(|| missing(name.clone()));
         let chosen = chosen.map(|names| names.iter().map(find).collect::<Result<Vec<_>>>()).transpose()?;
@@ -54,7 +82,8 @@ impl Shape {
         let shape = Self {
             columns: table.columns.iter().filter(is_chosen).map(Into::into).collect(),
             listed: chosen.is_some(),
-            before_images: before_images || key.is_empty(),
+            before_images: logging == Logging::BeforeImages || key.is_empty(),
+            whole_rows: logging != Logging::Least,
             key,
         };
         if let Some(left_out) = shape.key.iter().find(|name| !shape.logged().any(|logged| logged == *name)) {
@@ -109,23 +138,36 @@ impl Shape {
         (!self.key.is_empty() && !table.keys().any(|key| key.columns == self.key)).then(|| "its key is gone".to_owned())
     }
 
+    /// The names of the CD table's columns.
+    pub fn cd_names(&self, prefix: &str, dialect: &dyn Dialect) -> Vec<String> {
+        let before =
+            self.logged().filter(|name| self.has_before_image(name)).map(|name| before_image(prefix, name, dialect));
+        let leading = [COMMITSEQ, INTENTSEQ, OPERATION].map(|name| dialect.fold(name));
+        leading
+            .into_iter()
+            .chain(self.logged().map(str::to_owned))
+            .chain(before)
+            .chain([dialect.fold(UNSENT)])
+            .collect()
+    }
+
     /// The CD table's columns. `table` must not differ from this shape.
     pub fn cd_columns(&self, table: &Table, prefix: &str, dialect: &dyn Dialect) -> Vec<Column> {
-        let ours = |name, kind| own_column(name, kind, dialect);
+        let ours = |kind| own_column(kind, dialect);
         let stored = |name| dialect.stored_as(table.column(name).expect("the table has this shape"));
-        let before = |name| Column { name: before_image(prefix, name, dialect), ..stored(name) };
-        [ours(COMMITSEQ, Kind::Bytes), ours(INTENTSEQ, Kind::Bytes), ours(OPERATION, Kind::Text { limit: None })]
+        let images = self.logged().chain(self.logged().filter(|name| self.has_before_image(name))).map(stored);
+        let types = [Kind::Bytes, Kind::Bytes, Kind::Text { limit: None }]
+            .map(ours)
             .into_iter()
-            .chain(self.logged().map(stored))
-            .chain(self.logged().filter(|name| self.has_before_image(name)).map(before))
-            .chain([ours(UNSENT, Kind::Bytes)])
-            .collect()
+            .chain(images)
+            .chain([ours(Kind::Bytes)]);
+        types.zip(self.cd_names(prefix, dialect)).map(|(column, name)| Column { name, ..column }).collect()
     }
 }
 
-fn own_column(name: &str, kind: Kind, dialect: &dyn Dialect) -> Column {
+fn own_column(kind: Kind, dialect: &dyn Dialect) -> Column {
     let declared = dialect.type_for(kind).to_owned();
-    Column { base: declared.clone(), declared, ..Column::of_kind(&dialect.fold(name), kind) }
+    Column { base: declared.clone(), declared, ..Column::of_kind("", kind) }
 }
 
 pub fn before_image(prefix: &str, name: &str, dialect: &dyn Dialect) -> String {

@@ -1,12 +1,20 @@
 //! IBMSNAP_SIGNAL: requests that Capture meets in commit order.
 
 use super::Schema;
+use super::shape::Logging;
 use crate::data::{Position, Value};
 use crate::engine::{Session, Sql};
 use crate::{Result, sql};
 
 /// The subtype of the signals by which capply marks a moment in the source's history.
 const MARKER: &str = "CAPPLY_MARKER";
+/// Committed with the before-images that a registration gains. The input is its id, as for the next two.
+pub const IMAGES_ADDED: &str = "CAPPLY_IMAGES_ADDED";
+const WANT_IMAGES: &str = "CAPPLY_WANT_IMAGES";
+const WANT_ROWS: &str = "CAPPLY_WANT_ROWS";
+
+/// The condition on IBMSNAP_SIGNAL for an application's mark on a transaction.
+pub const IS_PURGE: &str = "upper(trim(SIGNAL_TYPE)) = 'USER' AND upper(trim(SIGNAL_SUBTYPE)) = 'PURGE'";
 
 #[derive(Clone, Debug)]
 pub struct Signal {
@@ -23,8 +31,11 @@ pub enum Request {
     CapStop,
     Stop,
     Marker,
-    /// A user's own, or a command that Capture does not know.
-    Other,
+    ImagesAdded,
+    Want(Logging),
+    /// It means nothing to Capture.
+    User,
+    Unknown,
 }
 
 impl Signal {
@@ -35,12 +46,16 @@ impl Signal {
             ("CMD", "CAPSTOP") => Request::CapStop,
             ("CMD", "STOP") => Request::Stop,
             ("CMD", MARKER) => Request::Marker,
-            _ => Request::Other,
+            ("CMD", IMAGES_ADDED) => Request::ImagesAdded,
+            ("CMD", WANT_IMAGES) => Request::Want(Logging::BeforeImages),
+            ("CMD", WANT_ROWS) => Request::Want(Logging::WholeRows),
+            ("CMD", _) => Request::Unknown,
+            _ => Request::User,
         }
     }
 
     pub fn acknowledge(&self, schema: &Schema, position: Position) -> Sql {
-        let state = if matches!(self.request(), Request::Stop | Request::Other) { "R" } else { "C" };
+        let state = if matches!(self.request(), Request::Stop | Request::User | Request::Unknown) { "R" } else { "C" };
         let update = "UPDATE ASN.IBMSNAP_SIGNAL SET SIGNAL_STATE = ?, SIGNAL_LSN = ?
                       WHERE SIGNAL_TIME = ? AND SIGNAL_TYPE = ? AND coalesce(SIGNAL_SUBTYPE, '') = ?
                         AND coalesce(SIGNAL_INPUT_IN, '') = ? AND SIGNAL_STATE = 'P'";
@@ -57,14 +72,34 @@ pub fn marker(schema: &Schema, name: &str) -> Sql {
     send(schema, "CMD", MARKER, name)
 }
 
+/// Asks Capture to log more of a table, unless it was asked a moment ago.
+pub fn want(db: &mut dyn Session, schema: &Schema, source: i64, logging: Logging) -> Result<()> {
+    let (subtype, input) = (if logging == Logging::BeforeImages { WANT_IMAGES } else { WANT_ROWS }, source.to_string());
+    let asked = "SELECT 1 FROM ASN.IBMSNAP_SIGNAL WHERE SIGNAL_SUBTYPE = ? AND SIGNAL_INPUT_IN = ?
+                 AND (SIGNAL_STATE = 'P' OR SIGNAL_TIME > ?)";
+    let lately = db.now()? - jiff::SignedDuration::from_mins(1);
+    if !db.exists(sql!(schema.sql(asked), subtype, &input, lately))? {
+        db.execute(send(schema, "CMD", subtype, &input))?;
+    }
+    Ok(())
+}
+
 /// A moment in the source's history: everything that committed before it has an earlier position.
-pub struct Marker(String);
+pub struct Marker(pub String);
 
 impl Marker {
     pub fn place(db: &mut dyn Session, schema: &Schema) -> Result<Self> {
         let name = format!("{:016x}", fastrand::u64(..));
         db.execute(marker(schema, &name))?;
         Ok(Self(name))
+    }
+
+    /// Whether Capture has yet to come this far. Its row may be pruned afterwards.
+    pub fn is_pending(&self, db: &mut dyn Session, schema: &Schema) -> Result<bool> {
+        db.exists(sql!(
+            schema.sql("SELECT 1 FROM ASN.IBMSNAP_SIGNAL WHERE SIGNAL_INPUT_IN = ? AND SIGNAL_STATE = 'P'"),
+            &self.0
+        ))
     }
 
     /// `None` until Capture has come this far.

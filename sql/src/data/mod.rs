@@ -13,5 +13,5 @@ pub use fit::{Misfit, exact_float, fit};
 pub use name::{NamePart, TableName, parse_name, quote, short_hash, shorten};
 pub use position::Position;
 pub use snapshot::Snapshot;
-pub use table::{Column, Encoding, Field, Index, Kind, Reactions, Table};
+pub use table::{Column, Encoding, Field, Form, Index, Kind, Reactions, Table};
 pub use value::{FromValue, Row, Value};

@@ -69,6 +69,13 @@ pub struct NamePart {
     pub quoted: bool,
 }
 
+impl NamePart {
+    /// As the catalog would have it.
+    pub fn spelled(&self, dialect: &dyn crate::engine::Dialect) -> String {
+        if self.quoted { self.text.clone() } else { dialect.fold(&self.text) }
+    }
+}
+
 /// Reads a comma-separated list of dotted names, quoted as in SQL.
 pub fn parse_name(text: &str) -> Result<Vec<Vec<NamePart>>> {
     let malformed = || {

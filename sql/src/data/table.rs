@@ -62,6 +62,24 @@ impl Column {
     pub fn of_kind(name: &str, kind: Kind) -> Self {
         Self { name: name.to_owned(), kind, ..Self::default() }
     }
+
+    /// Whether a value may be too large for a log to repeat it.
+    pub fn may_be_large(&self) -> bool {
+        !matches!(self.kind, Kind::Boolean | Kind::Integer { .. } | Kind::Float { .. } | Kind::Temporal { .. })
+    }
+
+    /// A column of the same type that is nothing more than that.
+    #[must_use]
+    pub fn plain(&self, name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            not_null: false,
+            generated: false,
+            expression: None,
+            immutable: false,
+            ..self.clone()
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -72,6 +90,8 @@ pub struct Index {
     /// Unique after every single row, not only at commit.
     pub unique: bool,
     pub primary: bool,
+    /// It refuses some rows, sooner or later.
+    pub constrains: bool,
     /// What the same engine needs to make it again on another table.
     pub definition: String,
 }
@@ -86,8 +106,22 @@ pub struct Reactions {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Form {
+    #[default]
+    Table,
+    Partition,
+    /// Holds its SQL.
+    View(String),
+    /// A materialized view, a foreign table or the like, which can only be read.
+    Other,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Table {
     pub name: TableName,
+    pub form: Form,
+    /// A plain query of it also reads other tables.
+    pub has_heirs: bool,
     pub columns: Vec<Column>,
     pub indexes: Vec<Index>,
     /// The tables that its foreign keys point to.

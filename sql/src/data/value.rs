@@ -145,6 +145,16 @@ impl Row {
         })
     }
 
+    /// A Y or N that may be NULL.
+    pub fn flag(&mut self) -> Result<bool> {
+        Ok(self.get::<Option<bool>>()?.unwrap_or(false))
+    }
+
+    /// Blank counts as NULL.
+    pub fn text(&mut self) -> Result<Option<String>> {
+        Ok(self.get::<Option<String>>()?.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()))
+    }
+
     pub fn table_name(&mut self) -> Result<super::TableName> {
         Ok(super::TableName { schema: self.get()?, name: self.get()? })
     }

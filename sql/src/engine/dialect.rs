@@ -9,6 +9,8 @@ pub struct Capabilities {
     pub single_writer: bool,
     /// Names that differ only in case are the same name.
     pub ignores_case: bool,
+    /// Its log leaves out large values that did not change, unless it is told to hold whole rows.
+    pub omits_unchanged: bool,
     pub name_bytes: usize,
     pub columns: usize,
 }
@@ -44,6 +46,15 @@ pub trait Dialect: Sync {
     fn fold(&self, name: &str) -> String;
     fn literal(&self, value: &Value<'_>) -> String;
 
+    /// How its SQL is split into tokens.
+    fn lexicon(&self) -> &'static dyn sqlparser::dialect::Dialect;
+
+    /// Has the session find functions and tables as its user's other sessions do.
+    fn use_own_names(&self) -> Option<&'static str>;
+
+    /// A condition that the rows with these two aliases are alike in `columns`, which may hold NULL unless `is_key`.
+    fn same_rows(&self, aliases: [&str; 2], columns: &[&Column], is_key: bool) -> String;
+
     /// Opens a transaction that will write.
     fn begin(&self) -> &'static str;
     /// Puts off the constraints that can wait until commit.
@@ -54,6 +65,9 @@ pub trait Dialect: Sync {
     fn notify(&self, channel: &str) -> Option<Sql>;
     /// Returns a row if the table exists.
     fn find_table(&self, table: &TableName) -> Sql;
+    /// Returns a row if an index could not have this name.
+    fn find_index(&self, name: &TableName) -> Sql;
+
     /// Reads `Table::stamp` again.
     fn stamp(&self, table: &TableName) -> Sql;
 
@@ -82,15 +96,19 @@ pub trait Dialect: Sync {
     /// The content of a binary cell of text or bytes.
     fn payload<'a>(&self, cell: &'a [u8]) -> &'a [u8];
 
+    fn define_column(&self, column: &Column) -> String {
+        let mut definition = format!("{} {}", crate::data::quote(&column.name), column.declared);
+        definition.extend(column.collation.iter().map(|collation| format!(" COLLATE {collation}")));
+        definition.extend(column.expression.iter().map(|value| format!(" GENERATED ALWAYS AS ({value}) STORED")));
+        definition + if column.not_null { " NOT NULL" } else { "" }
+    }
+
     /// Creates the table with its columns and, if `key` has any columns, that primary key.
     fn create_table(&self, table: &Table, key: &[String]) -> String {
-        use crate::data::quote;
-        let columns = table.columns.iter().map(|column| {
-            let mut definition = format!("{} {}", quote(&column.name), column.declared);
-            definition.extend(column.collation.iter().map(|collation| format!(" COLLATE {collation}")));
-            definition.extend(column.expression.iter().map(|value| format!(" GENERATED ALWAYS AS ({value}) STORED")));
-            definition + if column.not_null || key.contains(&column.name) { " NOT NULL" } else { "" }
-        });
+        let define = |column: &Column| {
+            self.define_column(&Column { not_null: column.not_null || key.contains(&column.name), ..column.clone() })
+        };
+        let columns = table.columns.iter().map(define);
         let key = (!key.is_empty()).then(|| format!("PRIMARY KEY ({})", quoted_list(key)));
         format!("CREATE TABLE {} ({})", table.name.quoted(), columns.chain(key).collect::<Vec<_>>().join(", "))
     }

@@ -6,6 +6,7 @@ pub mod postgres;
 mod session;
 mod sql;
 pub mod sqlite;
+pub mod token;
 mod write;
 
 pub use address::Address;

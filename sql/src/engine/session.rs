@@ -1,5 +1,5 @@
 use super::{Dialect, Sql, Write};
-use crate::data::{Batch, Field, FromValue, Position, Row, Snapshot, Table, TableName};
+use crate::data::{Batch, Column, Field, FromValue, Position, Row, Snapshot, Table, TableName};
 use crate::{Error, ErrorKind, Result};
 use jiff::Timestamp;
 use std::time::Duration;
@@ -94,9 +94,15 @@ pub trait Session: Send {
     fn check(&mut self, role: Role) -> Result<Vec<Finding>>;
     /// Every table that holds rows of its own or through its partitions.
     fn tables(&mut self) -> Result<Vec<TableName>>;
-    /// One entry for each name: `None` if there is no such table.
+    /// Every view, and whatever else can be read but not captured.
+    fn views(&mut self) -> Result<Vec<TableName>>;
+
+    /// The type of each of `values`, in a query whose FROM clause is `from`. The columns have no names.
+    fn describe_values(&mut self, values: &[String], from: &str) -> Result<Vec<Column>>;
+
+    /// One entry for each name: `None` if there is no such table or view.
     fn describe(&mut self, names: &[TableName]) -> Result<Vec<Option<Table>>>;
-    fn size(&mut self, table: &TableName) -> Result<Size>;
+    fn size(&mut self, table: &Table) -> Result<Size>;
     /// The statement that makes the schema, if it is missing.
     fn create_schema(&mut self, schema: &str) -> Result<Option<String>>;
     /// Drops the schema if nothing is left in it.
@@ -109,13 +115,10 @@ pub trait Session: Send {
 
     /// Opens a read of `tables` that sees every transaction that committed before `signal`, which is run
     /// in a transaction of its own.
-    fn begin_load(
-        &mut self,
-        tables: &[TableName],
-        signal: &mut dyn FnMut(&mut dyn Session) -> Result<()>,
-    ) -> Result<Load>;
+    fn begin_load(&mut self, tables: &[&Table], signal: &mut dyn FnMut(&mut dyn Session) -> Result<()>)
+    -> Result<Load>;
     /// Joins another session's read. Fails with an outage rather than wait for a lock.
-    fn join_load(&mut self, invitation: &str, tables: &[TableName]) -> Result<()>;
+    fn join_load(&mut self, invitation: &str, tables: &[&Table]) -> Result<()>;
     /// Whether a transaction that has written to the table is open, on an engine where its log may then be incomplete.
     fn is_being_written(&mut self, table: &TableName) -> Result<bool>;
     /// Whether any session with this label makes another wait.
@@ -186,6 +189,12 @@ impl dyn Session + '_ {
 
     pub fn describe_one(&mut self, name: &TableName) -> Result<Option<Table>> {
         Ok(self.describe(std::slice::from_ref(name))?.remove(0))
+    }
+
+    /// Drops those that exist.
+    pub fn drop_tables(&mut self, names: &[TableName]) -> Result<()> {
+        let tables = self.describe(names)?.into_iter().flatten();
+        self.execute_all(tables.map(|table| format!("DROP TABLE {}", table.name.quoted())))
     }
 
     pub fn has_rows(&mut self, table: &Table) -> Result<bool> {

@@ -31,9 +31,14 @@ impl Sql {
         text
     }
 
+    /// The text with its parameters spelled out.
+    pub fn inlined(&self, dialect: &dyn Dialect) -> String {
+        self.replace_marks(|number| dialect.literal(&self.params[number]))
+    }
+
     /// The statement as a line of a script.
     pub fn to_script(&self, dialect: &dyn Dialect) -> String {
-        self.replace_marks(|number| dialect.literal(&self.params[number])) + ";"
+        self.inlined(dialect) + ";"
     }
 }
 

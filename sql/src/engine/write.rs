@@ -12,9 +12,13 @@ pub struct Destination {
     pub partitioned: bool,
     /// The key's fields come first.
     pub fields: Vec<Field>,
-    /// Without a key, all fields stand in for one.
+    /// Without a key, all the fields that tell rows apart stand in for one.
     pub key_width: usize,
     pub lookup: Lookup,
+    /// An update that would change nothing counts its row, and does not write it.
+    pub spares_unchanged: bool,
+    /// What a row, under the alias `t`, must also meet to be deleted by its key.
+    pub guard: Option<String>,
 }
 
 /// How a row is found.
@@ -23,7 +27,7 @@ pub enum Lookup {
     Key {
         indexed: bool,
     },
-    /// Any one of the rows that are equal in every field. `indexed` is a field that leads an index.
+    /// Any one of the rows that are equal in those fields. `indexed` is a field that leads an index.
     WholeRow {
         indexed: Option<usize>,
     },
@@ -32,7 +36,8 @@ pub enum Lookup {
 impl Destination {
     /// A table that is only ever inserted into.
     pub fn append_only(table: TableName, fields: Vec<Field>) -> Self {
-        Self { table, partitioned: false, fields, key_width: 0, lookup: Lookup::WholeRow { indexed: None } }
+        let lookup = Lookup::WholeRow { indexed: None };
+        Self { table, partitioned: false, fields, key_width: 0, lookup, spares_unchanged: false, guard: None }
     }
 
     pub fn is_keyless(&self) -> bool {
@@ -73,6 +78,8 @@ pub enum Verb {
     Evict,
     /// Deletes every row, in a way that readers of older snapshots do not see.
     Clear,
+    /// A statement that takes nothing from the batch.
+    Run(String),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -111,7 +118,7 @@ impl<'a> Write<'a> {
             Verb::Update { fields, by } => fields.iter().copied().chain(key(*by)).collect(),
             Verb::Delete => key(Image::Old).collect(),
             Verb::Evict => key(Image::New).chain(key(Image::Old)).collect(),
-            Verb::Clear => Vec::new(),
+            Verb::Clear | Verb::Run(_) => Vec::new(),
         };
         cells.sort_unstable();
         cells.dedup();

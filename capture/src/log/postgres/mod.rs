@@ -105,14 +105,8 @@ impl Method for Slot {
         db.execute(format!("DROP PUBLICATION IF EXISTS {}", quote(&self.publication))).map(drop)
     }
 
-    fn attach(
-        &self,
-        db: &mut dyn Session,
-        source: &Registration,
-        table: &Table,
-        whole_rows: bool,
-    ) -> Result<Attachment> {
-        publish::attach(db, &self.publication, source, table, whole_rows)
+    fn attach(&self, db: &mut dyn Session, source: &Registration, table: &Table) -> Result<Attachment> {
+        publish::attach(db, &self.publication, source, table)
     }
 
     fn supersede(&self, _old: &Registration) -> Vec<Sql> {

@@ -28,13 +28,7 @@ const LOSES_CHANGES_AFTER_ADD: &str = "
 const IS_PUBLISHED: &str = "SELECT 1 FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
                             WHERE p.pubname = ? AND r.prrelid = to_regclass(?)";
 
-pub fn attach(
-    db: &mut dyn Session,
-    publication: &str,
-    source: &Registration,
-    table: &Table,
-    whole_rows: bool,
-) -> Result<Attachment> {
+pub fn attach(db: &mut dyn Session, publication: &str, source: &Registration, table: &Table) -> Result<Attachment> {
     let (name, shape) = (&table.name, &source.shape);
     if table.partitioned && !table.keys().any(|key| key.primary && key.columns == shape.key) {
         let cause = format!("{name} is partitioned and has no primary key, so updates of a new partition would fail");
@@ -65,7 +59,7 @@ pub fn attach(
                 "make the column STORED, or use a primary key and the default replica identity",
             ));
         }
-        if identity != "f" && (needs_full || (whole_rows && virtual_column.is_none())) {
+        if identity != "f" && (needs_full || (shape.whole_rows && virtual_column.is_none())) {
             attachment.statements.push(format!("ALTER TABLE {leaf_name} REPLICA IDENTITY FULL").into());
             attachment
                 .notes

@@ -70,7 +70,8 @@ pub fn fit(relation: &Relation, source: &Registration, seen: &Seen) -> Result<Ve
         return Err("a column was added".to_owned());
     }
     let is_logged = |name: &String| relation.columns.iter().any(|column| column.name == *name && column.is_key);
-    if !relation.logs_whole_rows && (shape.before_images || !shape.key.iter().all(is_logged)) {
+    let needs_whole_rows = shape.before_images && source.images_from.is_some();
+    if !relation.logs_whole_rows && (needs_whole_rows || !shape.key.iter().all(is_logged)) {
         return Err("the replica identity of it, or of a partition, no longer logs the old values needed".to_owned());
     }
     Ok(columns)

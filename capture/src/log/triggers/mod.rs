@@ -139,13 +139,7 @@ impl Method for Triggers {
         ])
     }
 
-    fn attach(
-        &self,
-        db: &mut dyn Session,
-        source: &Registration,
-        table: &Table,
-        _whole_rows: bool,
-    ) -> Result<Attachment> {
+    fn attach(&self, db: &mut dyn Session, source: &Registration, table: &Table) -> Result<Attachment> {
         if source.shape.logged().count() > MOST_COLUMNS {
             return Err(Error::setup(
                 format!("{} has over {MOST_COLUMNS} columns", table.name),
@@ -226,6 +220,6 @@ impl Method for Triggers {
         _label: &str,
         _stop: &Stop,
     ) -> Result<Box<dyn Log>> {
-        Ok(Box::new(reader::Reader::new(db, &self.stage, from)))
+        Ok(Box::new(reader::Reader::new(db, &self.schema, &self.stage, from)))
     }
 }

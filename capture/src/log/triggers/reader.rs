@@ -4,7 +4,9 @@ use super::{SIGNAL_VALUES, SIGNALS};
 use crate::log::Log;
 use crate::restart::Durable;
 use crate::writer::Writer;
-use capply_sql::control::signal::Signal;
+use capply_sql::control::Schema;
+use capply_sql::control::signal::{IMAGES_ADDED, Signal};
+use capply_sql::control::trace::{self, Level};
 use capply_sql::data::{Batch, Cell, Encoding, Field, Operation, TableName, Value};
 use capply_sql::engine::{Pruned, Session};
 use capply_sql::{Error, ErrorKind, Result, sql};
@@ -20,6 +22,7 @@ const LEADING: usize = 2;
 
 pub struct Reader {
     db: Box<dyn Session>,
+    schema: Schema,
     stage: String,
     /// The last row read, and the last whose changes are stored.
     read: u64,
@@ -28,16 +31,19 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(db: Box<dyn Session>, stage: &TableName, from: u64) -> Self {
-        Self { db, stage: stage.quoted(), read: from, released: from, schema_version: None }
+    pub fn new(db: Box<dyn Session>, schema: &Schema, stage: &TableName, from: u64) -> Self {
+        Self { db, schema: schema.clone(), stage: stage.quoted(), read: from, released: from, schema_version: None }
     }
 
     /// The last row of the next unit of work, and when it was staged.
     ///
-    /// A load reads exactly what precedes its CAPSTART signals, so a unit ends with a run of those.
+    /// A load reads exactly what precedes its CAPSTART signals, so a unit ends with a run of those. Likewise,
+    /// before-images count from the end of the unit that added them.
     fn next_end(&mut self) -> Result<Option<(u64, Timestamp)>> {
         let stage = &self.stage;
-        let is_start = format!("(SOURCE_ID = {SIGNALS} AND NEW1 IS 'CMD' AND NEW2 IS 'CAPSTART')");
+        let is_start = format!(
+            "(SOURCE_ID = {SIGNALS} AND NEW1 IS 'CMD' AND coalesce(NEW2, '') IN ('CAPSTART', '{IMAGES_ADDED}'))"
+        );
         let first_start = format!("SELECT SEQ FROM {stage} WHERE SEQ > ?1 AND {is_start} ORDER BY SEQ LIMIT 1");
         let after_starts =
             format!("SELECT SEQ FROM {stage} WHERE SEQ > ({first_start}) AND NOT {is_start} ORDER BY SEQ LIMIT 1");
@@ -66,17 +72,37 @@ impl Reader {
         let places: HashMap<_, _> = sources.iter().enumerate().map(|(place, source)| (source.id, place)).collect();
         let width = sources.iter().map(|source| source.shape.logged().count()).fold(SIGNAL_VALUES, usize::max);
         let values = (0..width).map(|place| format!("NEW{place}, OLD{place}")).join(", ");
-        let query = format!(
-            "SELECT SOURCE_ID, OPERATION, {values} FROM {} WHERE SEQ > {} AND SEQ <= {end} ORDER BY SEQ",
-            self.stage, self.read
-        );
-        writer.begin(end, end, time)?;
-        self.db.stream(&query, READ_BYTES, &mut |batch| {
-            (0..batch.len()).try_for_each(|row| take(&batch, row, &places, writer))
-        })?;
-        writer.end(end);
-        self.read = end;
+        for end in self.ends_around_purges(end, writer)? {
+            let query = format!(
+                "SELECT SOURCE_ID, OPERATION, {values} FROM {} WHERE SEQ > {} AND SEQ <= {end} ORDER BY SEQ",
+                self.stage, self.read
+            );
+            writer.begin(end, end, time)?;
+            self.db.stream(&query, READ_BYTES, &mut |batch| {
+                (0..batch.len()).try_for_each(|row| take(&batch, row, &places, writer))
+            })?;
+            writer.end(end);
+            self.read = end;
+        }
         Ok(())
+    }
+
+    /// A purge gets a position of its own. It still commits with the rest, which may be of the same transaction.
+    fn ends_around_purges(&mut self, end: u64, writer: &mut Writer<'_>) -> Result<Vec<u64>> {
+        let query = format!(
+            "SELECT SEQ, upper(trim(NEW2)) = 'PURGE' FROM {} WHERE SEQ > ? AND SEQ <= ? AND SOURCE_ID = {SIGNALS}
+             AND upper(trim(NEW1)) = 'USER' AND upper(trim(NEW2)) IN ('PURGE', 'PURGE_END') ORDER BY SEQ",
+            self.stage
+        );
+        let marks =
+            self.db.query_map(sql!(query, self.read, end), |row| Ok((row.get::<u64>()?, row.get::<bool>()?)))?;
+        if marks.last().is_some_and(|&(_, begins)| begins) {
+            let message =
+                "a PURGE signal has no PURGE_END, so the deletes of later transactions may count as purged too";
+            writer.sources.decisions.push(trace::capture(&self.schema, Level::Warning, message));
+        }
+        let ends = marks.into_iter().map(|(at, begins)| at - u64::from(begins)).chain([end]);
+        Ok(ends.filter(|&end| end > self.read).dedup().collect())
     }
 }
 

@@ -22,7 +22,14 @@ impl Dialect for PostgresDialect {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { schemas: true, single_writer: false, ignores_case: false, name_bytes: NAME_BYTES, columns: 1600 }
+        Capabilities {
+            schemas: true,
+            single_writer: false,
+            ignores_case: false,
+            omits_unchanged: true,
+            name_bytes: NAME_BYTES,
+            columns: 1600,
+        }
     }
 
     fn control_types(&self) -> ControlTypes {
@@ -39,6 +46,21 @@ impl Dialect for PostgresDialect {
             Value::Time(_) => format!("'{value}+00'"),
             _ => postgres_protocol::escape::escape_literal(&value.to_string()).trim_start().to_owned(),
         }
+    }
+
+    fn lexicon(&self) -> &'static dyn sqlparser::dialect::Dialect {
+        &sqlparser::dialect::PostgreSqlDialect {}
+    }
+
+    fn use_own_names(&self) -> Option<&'static str> {
+        Some("RESET search_path")
+    }
+
+    fn same_rows(&self, aliases: [&str; 2], columns: &[&Column], is_key: bool) -> String {
+        let value = |alias: &str, column: &Column| format!("{alias}.{}::{}", quote(&column.name), column.base);
+        let row = |alias| format!("ROW({})", columns.iter().map(|column| value(alias, column)).join(", "));
+        // Some types have no `=`.
+        aliases.map(|alias| row(alias) + if is_key { "" } else { "::text" }).join(" = ")
     }
 
     fn begin(&self) -> &'static str {
@@ -59,6 +81,10 @@ impl Dialect for PostgresDialect {
 
     fn find_table(&self, table: &TableName) -> Sql {
         sql!("SELECT 1 WHERE to_regclass(?) IS NOT NULL", table.quoted())
+    }
+
+    fn find_index(&self, name: &TableName) -> Sql {
+        self.find_table(name)
     }
 
     fn stamp(&self, table: &TableName) -> Sql {

@@ -4,7 +4,7 @@
 //! the log before queries see it. So the read starts only after every writer that was open at the signal has ended.
 //! From then on a transaction is either seen by the snapshot or whole in the stream, and the snapshot says which.
 
-use crate::data::{Snapshot, TableName};
+use crate::data::{Form, Snapshot, Table, TableName};
 use crate::engine::{Load, Session, Size};
 use crate::{Error, Result, Stop, sql};
 use itertools::Itertools;
@@ -14,20 +14,21 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
 const SLICE_PAGES: u64 = 1024;
 const MOST_SLICES: u64 = 64;
 
-pub(super) fn begin(db: &mut dyn Session, tables: &[TableName], stop: &Stop) -> Result<Load> {
+pub(super) fn begin(db: &mut dyn Session, tables: &[&Table], stop: &Stop) -> Result<Load> {
     await_open_writers(db, stop)?;
     // Locking comes before the snapshot: a table rewritten in between would look empty.
-    db.execute_all([BEGIN.to_owned(), lock(tables)])?;
+    db.execute_all([BEGIN.to_owned()].into_iter().chain(lock(tables, "")))?;
     Ok(Load { snapshot: Some(current_snapshot(db)?), invitation: db.value("SELECT pg_export_snapshot()")? })
 }
 
-pub(super) fn join(db: &mut dyn Session, invitation: &str, tables: &[TableName]) -> Result<()> {
+pub(super) fn join(db: &mut dyn Session, invitation: &str, tables: &[&Table]) -> Result<()> {
     let import = format!("SET TRANSACTION SNAPSHOT {}", db.dialect().literal(&invitation.into()));
-    db.execute_all([BEGIN.to_owned(), import, lock(tables) + " NOWAIT"])
+    db.execute_all([BEGIN.to_owned(), import].into_iter().chain(lock(tables, " NOWAIT")))
 }
 
-fn lock(tables: &[TableName]) -> String {
-    format!("LOCK TABLE {} IN ACCESS SHARE MODE", tables.iter().map(TableName::quoted).join(", "))
+fn lock(tables: &[&Table], waiting: &str) -> Option<String> {
+    let names = tables.iter().filter(|table| table.form != Form::Other).map(|table| table.name.quoted()).join(", ");
+    (!names.is_empty()).then(|| format!("LOCK TABLE {names} IN ACCESS SHARE MODE{waiting}"))
 }
 
 pub fn current_snapshot(db: &mut dyn Session) -> Result<Snapshot> {

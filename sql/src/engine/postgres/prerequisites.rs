@@ -1,5 +1,6 @@
 //! The schemas, extensions and user types that copies of some tables need.
 
+use super::catalog::qualified;
 use super::text_array;
 use crate::data::TableName;
 use crate::engine::{Session, Sql};
@@ -57,7 +58,7 @@ pub(super) fn list(db: &mut dyn Session, tables: &[TableName]) -> Result<Vec<(Sq
     let tables = text_array(tables.iter().map(TableName::quoted));
     let mut needed = Vec::new();
     for (query, lookup) in [(COLLATIONS, "to_regcollation"), (TYPES, "to_regtype")] {
-        for mut row in db.query(sql!(query, &tables))? {
+        for mut row in qualified(db, [sql!(query, &tables)])?.remove(0) {
             needed.push((schema_exists(&row.get::<String>()?), row.get()?));
             let exists = sql!(format!("SELECT 1 WHERE {lookup}(?) IS NOT NULL"), row.get::<String>()?);
             needed.extend(row.get::<Option<String>>()?.map(|create| (exists, create)));

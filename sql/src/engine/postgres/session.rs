@@ -2,7 +2,7 @@ use super::address::Address;
 use super::pipeline::Connection;
 use super::startup::log_in;
 use super::{PostgresDialect, catalog, check, load, prerequisites, storage};
-use crate::data::{Batch, Cell, Field, Position, Table, TableName, Value, quote};
+use crate::data::{Batch, Cell, Column, Field, Form, Position, Table, TableName, Value, quote};
 use crate::engine::{Dialect, Finding, Load, Pruned, Reply, Role, Session, SetAside, Size, Sql, Step};
 use crate::{Error, Result, Stop, sql};
 use foldhash::HashMap;
@@ -79,15 +79,23 @@ impl Session for Postgres {
     }
 
     fn tables(&mut self) -> Result<Vec<TableName>> {
-        catalog::tables(self)
+        catalog::relations(self, "rp")
+    }
+
+    fn views(&mut self) -> Result<Vec<TableName>> {
+        catalog::relations(self, "vmf")
+    }
+
+    fn describe_values(&mut self, values: &[String], from: &str) -> Result<Vec<Column>> {
+        catalog::describe_values(self, values, from)
     }
 
     fn describe(&mut self, names: &[TableName]) -> Result<Vec<Option<Table>>> {
         catalog::describe(self, names)
     }
 
-    fn size(&mut self, table: &TableName) -> Result<Size> {
-        load::size(self, table)
+    fn size(&mut self, table: &Table) -> Result<Size> {
+        if table.form == Form::Table { load::size(self, &table.name) } else { Ok(Size::default()) }
     }
 
     fn create_schema(&mut self, schema: &str) -> Result<Option<String>> {
@@ -115,7 +123,7 @@ impl Session for Postgres {
 
     fn begin_load(
         &mut self,
-        tables: &[TableName],
+        tables: &[&Table],
         signal: &mut dyn FnMut(&mut dyn Session) -> Result<()>,
     ) -> Result<Load> {
         self.db().transaction(|db| signal(db))?;
@@ -123,7 +131,7 @@ impl Session for Postgres {
         load::begin(self, tables, &stop)
     }
 
-    fn join_load(&mut self, invitation: &str, tables: &[TableName]) -> Result<()> {
+    fn join_load(&mut self, invitation: &str, tables: &[&Table]) -> Result<()> {
         load::join(self, invitation, tables)
     }
 

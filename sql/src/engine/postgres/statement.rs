@@ -12,7 +12,7 @@ pub(super) const ANY_JOINS: &str = "SET LOCAL enable_nestloop = on";
 pub(super) fn needs_hash_joins(write: &Write<'_>) -> bool {
     write.into.lookup != Lookup::Key { indexed: true }
         && write.row_numbers().len() > 1
-        && !matches!(write.verb, Verb::Insert | Verb::Clear)
+        && !matches!(write.verb, Verb::Insert | Verb::Clear | Verb::Run(_))
 }
 
 /// An array of arrays would lose the bounds between its rows.
@@ -46,17 +46,30 @@ pub(super) fn render(write: &Write<'_>, cells: &[usize]) -> String {
                 .into_iter()
                 .chain(fixed.iter().map(|field| format!("t.{}", equation(field))))
                 .join(" AND ");
+            let update = |assignments| format!("UPDATE {table} SET {assignments} FROM {rows} WHERE {condition}");
             match set.iter().map(equation).join(", ") {
                 nothing if nothing.is_empty() => format!("SELECT FROM {table}, {rows} WHERE {condition}"),
-                assignments => format!("UPDATE {table} SET {assignments} FROM {rows} WHERE {condition}"),
+                assignments if write.into.spares_unchanged => format!(
+                    "WITH changed AS ({} AND {} RETURNING 1)
+                     SELECT FROM generate_series(1, CASE (SELECT count(*) FROM changed)
+                         WHEN (SELECT count(*) FROM {rows}) THEN (SELECT count(*) FROM changed)
+                         ELSE (SELECT count(*) FROM {table}, {rows} WHERE {condition}) END)",
+                    update(assignments),
+                    statement.differs(&set)
+                ),
+                assignments => update(assignments),
             }
         }
         Verb::Delete if write.into.is_keyless() => format!("DELETE FROM {table} WHERE {}", found(Image::Old)),
-        Verb::Delete => format!("DELETE FROM {table} USING {rows} WHERE {}", found(Image::Old)),
+        Verb::Delete => {
+            let condition = [found(Image::Old)].iter().chain(&write.into.guard).join(" AND ");
+            format!("DELETE FROM {table} USING {rows} WHERE {condition}")
+        }
         Verb::Evict => {
             format!("DELETE FROM {table} USING {rows} WHERE {} AND NOT ({})", found(Image::New), found(Image::Old))
         }
         Verb::Clear => format!("DELETE FROM {table}"),
+        Verb::Run(statement) => statement.clone(),
     }
 }
 
@@ -90,6 +103,13 @@ impl Statement<'_> {
             format!("CAST({value} AS {}) AS c{cell}", field.column.base)
         });
         format!("(SELECT {}) AS s", columns.join(", "))
+    }
+
+    /// Compares stored bytes, as some types have no `=` and others call different values equal.
+    fn differs(&self, fields: &[usize]) -> String {
+        let stored = |&field: &usize| format!("t.{}::{}", self.column(field), self.into.fields[field].column.base);
+        let sent = fields.iter().map(|field| format!("s.c{field}")).join(", ");
+        format!("record_image_ne(ROW({}), ROW({sent}))", fields.iter().map(stored).join(", "))
     }
 
     fn same_key(&self, image: Image) -> String {

@@ -1,6 +1,6 @@
 //! Keeps append-only tables small and quick to read, and finds the indexes that a load can do without.
 
-use super::catalog::QUALIFY_NAMES;
+use super::catalog::qualified;
 use crate::data::{Encoding, Field, Position, TableName};
 use crate::engine::{Destination, Pruned, Session, SetAside, Sql, Step, Write};
 use crate::{Error, Result, sql};
@@ -65,6 +65,6 @@ pub(super) fn indexes_to_set_aside(db: &mut dyn Session, table: &TableName) -> R
                           AND refclassid IN ('pg_class'::regclass, 'pg_constraint'::regclass))
           AND NOT (i.indisprimary AND EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = t.oid))
         ORDER BY c.oid";
-    let mut rows = db.run(&[QUALIFY_NAMES.into(), sql!(query, table.quoted()).into()])?.remove(1).rows;
+    let mut rows = qualified(db, [sql!(query, table.quoted())])?.remove(0);
     rows.iter_mut().map(|row| Ok(SetAside { drop: row.get()?, create: row.get()? })).collect()
 }

@@ -1,24 +1,42 @@
 //! Reads tables' definitions from pragmas and, for indexes on expressions, from their SQL.
 
-use crate::data::{Column, Index, Kind, Row, Table, TableName, quote};
+use crate::data::{Column, Form, Index, Kind, Row, Table, TableName, quote};
 use crate::engine::{Session, split_sql};
 use crate::{Error, Result, sql};
 use foldhash::HashSet;
 use itertools::Itertools;
 
-pub(super) fn tables(db: &mut dyn Session) -> Result<Vec<TableName>> {
+pub(super) fn relations(db: &mut dyn Session, kind: &str) -> Result<Vec<TableName>> {
     let query = r"SELECT '', name FROM pragma_table_list
-                  WHERE schema = 'main' AND type = 'table' AND name NOT LIKE 'sqlite\_%' ESCAPE '\' ORDER BY name";
-    db.query_map(query, Row::table_name)
+                  WHERE schema = 'main' AND type = ? AND name NOT LIKE 'sqlite\_%' ESCAPE '\' ORDER BY name";
+    db.query_map(sql!(query, kind), Row::table_name)
+}
+
+/// An expression has no type, so its first values must say what it is meant to hold.
+pub(super) fn describe_values(db: &mut dyn Session, values: &[String], from: &str) -> Result<Vec<Column>> {
+    let describe = |value| {
+        let sample = format!("SELECT typeof({value}) AS class FROM {from} LIMIT 100");
+        let classes = format!("SELECT DISTINCT class FROM ({sample}) WHERE class <> 'null' ORDER BY 1");
+        let kind = match &db.query_map(classes, Row::get::<String>)?.join(" ")[..] {
+            "integer" | "real" | "integer real" => Kind::Decimal { digits: None },
+            "blob" => Kind::Bytes,
+            _ => Kind::Any,
+        };
+        Ok(Column { base: "BLOB".to_owned(), ..Column::of_kind("", kind) })
+    };
+    values.iter().map(describe).collect()
 }
 
 pub(super) fn describe(db: &mut dyn Session, name: &TableName) -> Result<Option<Table>> {
-    let query = "SELECT name, strict FROM pragma_table_list(?) WHERE schema = 'main' AND type = 'table'";
-    let found = db.query_first(sql!(query, &name.name), |row| Ok((row.get::<String>()?, row.get::<bool>()?)))?;
-    let Some((spelled, is_strict)) = found.filter(|_| name.schema.is_empty()) else { return Ok(None) };
-    let stamp = db.value("PRAGMA schema_version")?.unwrap_or(0);
-    let mut table = Table { name: TableName::new("", &spelled), stamp, ..Table::default() };
-
+    let query =
+        "SELECT name, strict, CASE l.type WHEN 'view' THEN (SELECT sql FROM sqlite_schema WHERE name = l.name) END
+                 FROM pragma_table_list(?) AS l WHERE schema = 'main' AND type IN ('table', 'view')";
+    let found = db.query_first(sql!(query, &name.name), |row| {
+        Ok((row.get::<String>()?, row.get::<bool>()?, row.get::<Option<String>>()?))
+    })?;
+    let Some((spelled, is_strict, view)) = found.filter(|_| name.schema.is_empty()) else { return Ok(None) };
+    let (stamp, form) = (db.value("PRAGMA schema_version")?.unwrap_or(0), view.map_or(Form::Table, Form::View));
+    let mut table = Table { name: TableName::new("", &spelled), form, stamp, ..Table::default() };
     let mut primary = Vec::new();
     for mut row in db.query(sql!(r#"SELECT name, type, "notnull", hidden, pk FROM pragma_table_xinfo(?)"#, &spelled))? {
         let (name, mut declared): (String, String) = (row.get()?, row.get()?);
@@ -67,6 +85,7 @@ pub(super) fn describe(db: &mut dyn Session, name: &TableName) -> Result<Option<
             columns: columns.filter(|_| listed.condition.is_none()).unwrap_or_default(),
             unique: listed.is_unique,
             primary: false,
+            constrains: listed.is_unique,
             definition: format!("({terms}){condition}"),
         });
     }

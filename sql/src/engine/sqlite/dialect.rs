@@ -4,6 +4,7 @@ use crate::data::{
 };
 use crate::engine::dialect::quoted_list;
 use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql};
+use itertools::Itertools;
 use rusqlite::types::ValueRef;
 
 pub struct SqliteDialect;
@@ -14,7 +15,14 @@ impl Dialect for SqliteDialect {
     }
 
     fn capabilities(&self) -> Capabilities {
-        Capabilities { schemas: false, single_writer: true, ignores_case: true, name_bytes: 128, columns: 2000 }
+        Capabilities {
+            schemas: false,
+            single_writer: true,
+            ignores_case: true,
+            omits_unchanged: false,
+            name_bytes: 128,
+            columns: 2000,
+        }
     }
 
     fn control_types(&self) -> ControlTypes {
@@ -38,6 +46,19 @@ impl Dialect for SqliteDialect {
         }
     }
 
+    fn lexicon(&self) -> &'static dyn sqlparser::dialect::Dialect {
+        &sqlparser::dialect::SQLiteDialect {}
+    }
+
+    fn use_own_names(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn same_rows(&self, aliases: [&str; 2], columns: &[&Column], _is_key: bool) -> String {
+        let row = |alias| columns.iter().map(|column| format!("{alias}.{}", quote(&column.name))).join(", ");
+        aliases.map(|alias| format!("({})", row(alias))).join(" IS ")
+    }
+
     fn begin(&self) -> &'static str {
         "BEGIN IMMEDIATE"
     }
@@ -56,6 +77,10 @@ impl Dialect for SqliteDialect {
 
     fn find_table(&self, table: &TableName) -> Sql {
         crate::sql!("SELECT 1 FROM pragma_table_info(?) LIMIT 1", &table.name)
+    }
+
+    fn find_index(&self, name: &TableName) -> Sql {
+        crate::sql!("SELECT 1 FROM pragma_index_xinfo(?1) UNION ALL SELECT 1 FROM pragma_table_info(?1)", &name.name)
     }
 
     fn stamp(&self, _table: &TableName) -> Sql {
@@ -90,8 +115,8 @@ impl Dialect for SqliteDialect {
         }
     }
 
-    fn restore(&self, expression: &str, _column: &Column) -> String {
-        expression.to_owned()
+    fn restore(&self, expression: &str, column: &Column) -> String {
+        [expression].into_iter().chain(column.collation.as_deref()).join(" COLLATE ")
     }
 
     fn carriage(&self, source: &Column, target: &Column, alike: bool) -> Carriage {

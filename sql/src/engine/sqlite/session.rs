@@ -1,6 +1,6 @@
 use super::dialect::value_of;
 use super::{Address, CAPTURE_TRIGGER, SqliteDialect, catalog, cell, write};
-use crate::data::{Batch, Cell, Field, Position, Row, Table, TableName, Value, quote};
+use crate::data::{Batch, Cell, Column, Field, Form, Position, Row, Table, TableName, Value, quote};
 use crate::engine::{Dialect, Finding, Load, Pruned, Reply, Role, Session, SetAside, Size, Sql, Step};
 use crate::{Error, Result, Stop, sql};
 use rusqlite::config::DbConfig;
@@ -43,6 +43,10 @@ impl Sqlite {
 
     fn prepare(&self, sql: &Sql) -> Result<CachedStatement<'_>> {
         let mut statement = self.connection.prepare_cached(&sql.text)?;
+        // SQLite would take NULL for it.
+        if statement.parameter_count() > sql.params.len() {
+            return Err(Error::setup("the SQL holds a parameter", "write its value instead"));
+        }
         for (parameter, value) in (1..).zip(&sql.params) {
             let stored = match value {
                 Value::Null => Stored::Null,
@@ -84,7 +88,7 @@ impl Sqlite {
 
     /// A key compares by its index's collation, which `catalog` has filled in. Other columns have their own.
     fn add_collations(&self, table: &mut Table) -> Result<()> {
-        for column in &mut table.columns {
+        for column in table.columns.iter_mut().filter(|_| table.form == Form::Table) {
             let (_, own, ..) = self.connection.column_metadata(None, table.name.name.as_str(), column.name.as_str())?;
             let collation = column.collation.take().or_else(|| own.map(|name| name.to_string_lossy().into_owned()));
             column.loose_comparison = collation.map(|name| name.to_ascii_uppercase()).filter(|name| name != "BINARY");
@@ -142,7 +146,15 @@ impl Session for Sqlite {
     }
 
     fn tables(&mut self) -> Result<Vec<TableName>> {
-        catalog::tables(self)
+        catalog::relations(self, "table")
+    }
+
+    fn views(&mut self) -> Result<Vec<TableName>> {
+        catalog::relations(self, "view")
+    }
+
+    fn describe_values(&mut self, values: &[String], from: &str) -> Result<Vec<Column>> {
+        catalog::describe_values(self, values, from)
     }
 
     fn describe(&mut self, names: &[TableName]) -> Result<Vec<Option<Table>>> {
@@ -159,8 +171,9 @@ impl Session for Sqlite {
         self.db().execute("RELEASE describe").and(tables)
     }
 
-    fn size(&mut self, table: &TableName) -> Result<Size> {
-        let rows = self.db().value(format!("SELECT count(*) FROM {}", table.quoted()))?.unwrap_or(0);
+    fn size(&mut self, table: &Table) -> Result<Size> {
+        let count = format!("SELECT count(*) FROM {}", table.name.quoted());
+        let rows = if table.form == Form::Table { self.db().value(count)?.unwrap_or(0) } else { 0 };
         Ok(Size { rows, slices: Vec::new() })
     }
 
@@ -188,7 +201,7 @@ impl Session for Sqlite {
     }
 
     /// The read opens while the signal's transaction holds the only write lock, so it sees exactly what precedes it.
-    fn begin_load(&mut self, _: &[TableName], signal: &mut dyn FnMut(&mut dyn Session) -> Result<()>) -> Result<Load> {
+    fn begin_load(&mut self, _: &[&Table], signal: &mut dyn FnMut(&mut dyn Session) -> Result<()>) -> Result<Load> {
         let signaller = &mut Self::open(&self.address, &self.stop)?;
         signaller.db().transaction(|signaller| {
             self.db().execute_all(["BEGIN", "SELECT 1 FROM sqlite_schema LIMIT 1"])?;
@@ -197,7 +210,7 @@ impl Session for Sqlite {
         Ok(Load::default())
     }
 
-    fn join_load(&mut self, _invitation: &str, _tables: &[TableName]) -> Result<()> {
+    fn join_load(&mut self, _invitation: &str, _tables: &[&Table]) -> Result<()> {
         unreachable!("`begin_load` invites nobody")
     }
 

@@ -3,29 +3,35 @@
 use super::cell;
 use crate::Result;
 use crate::data::{Batch, quote};
-use crate::engine::{Destination, Image, Verb, Write};
+use crate::engine::{Destination, Image, Rows, Verb, Write};
 use foldhash::HashMap;
 use itertools::Itertools;
 use rusqlite::Connection;
 use rusqlite::types::ToSqlOutput;
 
 pub(super) fn run(connection: &Connection, write: &Write<'_>) -> Result<u64> {
-    if *write.verb == Verb::Clear {
-        return Ok(connection.execute(&format!("DELETE FROM {}", write.into.table.quoted()), [])? as u64);
-    }
     if *write.verb == Verb::Delete && write.into.is_keyless() && write.row_numbers().len() > 1 {
         return delete_in_one_pass(connection, write);
     }
     let cells = write.cells();
     let mut statement = connection.prepare_cached(&render(write, &cells))?;
+    let finder = match write.verb {
+        Verb::Update { by, .. } if write.into.spares_unchanged => Some(Verb::Update { fields: Vec::new(), by: *by }),
+        _ => None,
+    };
     let only_counts = statement.column_count() > 0;
     let mut count = 0;
     for row in write.row_numbers() {
         for (parameter, &cell) in (1..).zip(&cells) {
             statement.raw_bind_parameter(parameter, ToSqlOutput::Borrowed(cell::read(write.batch.cell(row, cell))))?;
         }
-        count +=
-            if only_counts { statement.raw_query().next()?.map_or(0, |_| 1) } else { statement.raw_execute()? as u64 };
+        count += match (only_counts, &finder) {
+            (true, _) => statement.raw_query().next()?.map_or(0, |_| 1),
+            (false, finder) => match (statement.raw_execute()?, finder) {
+                (0, Some(verb)) => run(connection, &Write { verb, rows: Rows::These(&[row as u32]), ..*write })?,
+                (written, _) => written as u64,
+            },
+        };
     }
     Ok(count)
 }
@@ -66,11 +72,21 @@ fn render(write: &Write<'_>, cells: &[usize]) -> String {
         Verb::Update { fields, by } => {
             let assignments =
                 fields.iter().map(|&field| format!("{} = {}", column(field), parameter(field))).join(", ");
-            format!("UPDATE OR ABORT {table} SET {assignments} WHERE {}", found(*by))
+            let image = |value: &dyn Fn(usize) -> String| {
+                fields.iter().map(|&field| format!("{0} COLLATE BINARY, typeof({0})", value(field))).join(", ")
+            };
+            let differs = into.spares_unchanged.then(|| format!("({}) IS NOT ({})", image(&column), image(&parameter)));
+            format!(
+                "UPDATE OR ABORT {table} SET {assignments} WHERE {}",
+                [found(*by)].into_iter().chain(differs).join(" AND ")
+            )
         }
-        Verb::Delete => format!("DELETE FROM {table} WHERE {}", found(Image::Old)),
+        Verb::Delete => {
+            format!("DELETE FROM {table} AS t WHERE {}", [found(Image::Old)].iter().chain(&into.guard).join(" AND "))
+        }
         Verb::Evict => format!("DELETE FROM {table} WHERE {} AND NOT ({})", found(Image::New), found(Image::Old)),
-        Verb::Clear => unreachable!("it takes no rows"),
+        Verb::Clear => format!("DELETE FROM {table}"),
+        Verb::Run(statement) => statement.clone(),
     }
 }
 
@@ -81,13 +97,13 @@ fn rowid(into: &Destination) -> &'static str {
 }
 
 fn delete_in_one_pass(connection: &Connection, write: &Write<'_>) -> Result<u64> {
-    let (into, width) = (write.into, write.into.fields.len());
+    let (into, width) = (write.into, write.into.key_width);
     let mut copies: HashMap<&[u8], usize> = HashMap::default();
     for row in write.row_numbers() {
         *copies.entry(write.batch.framed(row, into.key_cells(Image::Old))).or_default() += 1;
     }
     let (table, rowid) = (into.table.quoted(), rowid(into));
-    let columns = into.fields.iter().map(|field| quote(&field.column.name)).join(", ");
+    let columns = into.fields[..width].iter().map(|field| quote(&field.column.name)).join(", ");
     let mut scan = connection.prepare_cached(&format!("SELECT {columns}, {rowid} FROM {table}"))?;
     let (mut stored, mut image, mut doomed) = (scan.raw_query(), Batch::new(width), Vec::<i64>::new());
     while doomed.len() < write.row_numbers().len()

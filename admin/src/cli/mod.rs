@@ -1,5 +1,9 @@
 //! The command line.
 
+mod member;
+
+pub use member::{Choices, MemberCommand};
+
 use capply_sql::control::subscription::Mode;
 use capply_sql::engine::Role;
 use clap::{Args, Parser, Subcommand, ValueEnum};
@@ -219,34 +223,6 @@ pub enum SetCommand {
     },
     /// List the sets
     List(Format),
-}
-
-#[derive(Subcommand)]
-pub enum MemberCommand {
-    /// Add tables to a set, registering them and creating their targets if need be
-    Add {
-        #[command(flatten)]
-        set: SetName,
-        #[arg(required = true, value_name = "TABLE")]
-        tables: Vec<String>,
-        /// The target table
-        #[arg(long = "as", value_name = "NAME")]
-        target: Option<String>,
-        /// Replace the rows that the target holds; defines an existing member anew
-        #[arg(long)]
-        replace: bool,
-        /// Take the target's rows as a true copy, and apply the changes from now on
-        #[arg(long, conflicts_with = "replace")]
-        no_load: bool,
-    },
-    /// Take tables out of a set; their targets stay
-    Drop {
-        #[command(flatten)]
-        set: SetName,
-        /// The source's or the target's name
-        #[arg(required = true, value_name = "TABLE")]
-        tables: Vec<String>,
-    },
 }
 
 #[derive(Args)]

@@ -1,0 +1,129 @@
+use super::SetName;
+use capply_sql::data::Operation;
+use clap::{Args, Subcommand, ValueEnum};
+use jiff::SignedDuration;
+
+#[derive(Subcommand)]
+pub enum MemberCommand {
+    /// Add tables or views to a set, registering them and creating their targets if need be
+    Add {
+        #[command(flatten)]
+        set: SetName,
+        #[arg(required = true, value_name = "TABLE")]
+        tables: Vec<String>,
+        /// The target table
+        #[arg(long = "as", value_name = "NAME")]
+        target: Option<String>,
+        /// Replace the rows that the target holds; brings an existing member into line with its source
+        #[arg(long)]
+        replace: bool,
+        /// Take the target's rows as a true copy, and apply the changes from now on
+        #[arg(long, conflicts_with_all = ["replace", "refresh_only"])]
+        no_load: bool,
+        #[command(flatten)]
+        choices: Choices,
+    },
+    /// Change which rows and columns members carry; an empty value clears an option
+    Alter {
+        #[command(flatten)]
+        set: SetName,
+        /// The source's or the target's name
+        #[arg(required = true, value_name = "TABLE")]
+        tables: Vec<String>,
+        /// Leave the target's rows as they are, and change only what is applied from now on
+        #[arg(long)]
+        no_load: bool,
+        #[command(flatten)]
+        choices: Choices,
+    },
+    /// Take tables out of a set; their targets stay
+    Drop {
+        #[command(flatten)]
+        set: SetName,
+        /// The source's or the target's name
+        #[arg(required = true, value_name = "TABLE")]
+        tables: Vec<String>,
+    },
+}
+
+#[derive(Args, Default, PartialEq)]
+pub struct Choices {
+    /// Print the target's DDL, and change nothing
+    #[arg(long)]
+    pub script: bool,
+    /// Load it again and again instead of capturing it
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    pub refresh_only: Option<bool>,
+    /// The time between the loads of a refresh-only member [default: 5m]
+    #[arg(long)]
+    pub every: Option<SignedDuration>,
+
+    /// The subset: a row updated into it is inserted, and one updated out of it is deleted
+    #[arg(long = "where", value_name = "SQL", help_heading = "Rows", allow_hyphen_values = true)]
+    pub subset: Option<String>,
+    /// Drop the inserts that fail this
+    #[arg(long, value_name = "SQL", help_heading = "Rows", allow_hyphen_values = true)]
+    pub where_insert: Option<String>,
+    /// Drop the updates whose old row fails this
+    #[arg(long, value_name = "SQL", help_heading = "Rows", allow_hyphen_values = true)]
+    pub where_update_old: Option<String>,
+    /// Drop the updates whose new row fails this
+    #[arg(long, value_name = "SQL", help_heading = "Rows", allow_hyphen_values = true)]
+    pub where_update_new: Option<String>,
+    /// Drop the deletes that fail this
+    #[arg(long, value_name = "SQL", help_heading = "Rows", allow_hyphen_values = true)]
+    pub where_delete: Option<String>,
+    /// Drop the changes that fail this condition on the columns of the CD and UOW tables
+    #[arg(long, value_name = "SQL", help_heading = "Rows", allow_hyphen_values = true)]
+    pub where_change: Option<String>,
+    /// Drop all changes of these kinds
+    #[arg(long, value_name = "KIND,...", value_delimiter = ',', ignore_case = true, help_heading = "Rows")]
+    pub skip: Option<Vec<Skipped>>,
+    /// Keep the rows that a transaction removes under a PURGE signal
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    #[arg(help_heading = "Rows")]
+    pub keep_purged: Option<bool>,
+    /// Have a load ignore --where and --where-insert
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    #[arg(help_heading = "Rows")]
+    pub unfiltered_load: Option<bool>,
+
+    /// Carry only these source columns
+    #[arg(long, value_name = "COLUMN,...", help_heading = "Columns")]
+    pub columns: Option<String>,
+    /// Give a column another name on the target
+    #[arg(long, value_name = "COLUMN=NAME", help_heading = "Columns")]
+    pub rename: Vec<String>,
+    /// Add a column that the source computes, or mask one by its name
+    #[arg(long, value_name = "NAME=SQL", help_heading = "Columns")]
+    pub compute: Vec<String>,
+    /// Add the value that each of these had before the row's last update
+    #[arg(long, value_name = "COLUMN,...", help_heading = "Columns")]
+    pub before_image: Vec<String>,
+    /// Find target rows by these columns
+    #[arg(long, value_name = "COLUMN,...", help_heading = "Columns")]
+    pub key: Option<String>,
+    /// The target's type for a column that is to be created
+    #[arg(long = "type", value_name = "NAME=TYPE", help_heading = "Columns")]
+    pub types: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Skipped {
+    #[value(alias = "insert")]
+    Inserts,
+    #[value(alias = "update")]
+    Updates,
+    #[value(alias = "delete")]
+    Deletes,
+    #[value(alias = "truncate")]
+    Truncates,
+    #[value(name = "none", alias = "")]
+    Nothing,
+}
+
+impl Skipped {
+    pub fn operation(self) -> Option<Operation> {
+        [Operation::Insert, Operation::Update, Operation::Delete, Operation::Truncate].get(self as usize).copied()
+    }
+}

@@ -1,0 +1,71 @@
+//! Works a command's choices of rows into a member's definition.
+
+use crate::cli::Choices;
+use capply_apply::Expression;
+use capply_sql::control::subscription::{Filters, Member};
+use capply_sql::engine::Dialect;
+use capply_sql::{Error, Result};
+use itertools::Itertools;
+use std::time::Duration;
+
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(300);
+const FILTER_BYTES: usize = 2048;
+
+/// The text to store. `None` if it is empty.
+pub fn tidy(text: &str, limit: usize, dialect: &dyn Dialect) -> Result<Option<String>> {
+    let tidied = Expression::parse(text, dialect)?.map(|expression| expression.text());
+    refuse_long(tidied.as_deref(), limit).map(|()| tidied)
+}
+
+fn refuse_long(text: Option<&str>, limit: usize) -> Result<()> {
+    match text.filter(|text| text.len() > limit) {
+        Some(text) => Err(Error::setup(
+            format!(
+                "{}... is longer than the {limit} bytes that the control tables hold",
+                &text[..text.floor_char_boundary(40)]
+            ),
+            "move part of it into a function, a view or a lookup table at the source",
+        )),
+        None => Ok(()),
+    }
+}
+
+impl Choices {
+    pub fn choose_rows(&self, member: &mut Member, source: &dyn Dialect) -> Result<()> {
+        let is_refresh_only = self.refresh_only.unwrap_or(!member.is_captured());
+        let filters = &mut member.filters;
+        for (given, stored) in [
+            (&self.subset, &mut filters.subset),
+            (&self.where_insert, &mut filters.insert),
+            (&self.where_update_old, &mut filters.update_old),
+            (&self.where_update_new, &mut filters.update_new),
+            (&self.where_delete, &mut filters.delete),
+            (&self.where_change, &mut filters.change),
+        ] {
+            if let Some(text) = given {
+                *stored = tidy(text, FILTER_BYTES, source)?;
+            }
+        }
+        if let Some(kinds) = &self.skip {
+            filters.skip = kinds.iter().filter_map(|kind| kind.operation()).unique_by(|kind| kind.code()).collect();
+        }
+        refuse_long(filters.uow_cd_predicates().as_deref(), FILTER_BYTES)?;
+        filters.keeps_purged = self.keep_purged.unwrap_or(filters.keeps_purged);
+        filters.loads_all = self.unfiltered_load.unwrap_or(filters.loads_all);
+
+        let seconds = |every: jiff::SignedDuration| match i32::try_from(every.as_secs()) {
+            Ok(1..) => Ok(every.unsigned_abs()),
+            _ => Err(Error::usage("--every is out of range", "give a second or more, such as 90s or 1h")),
+        };
+        let every = self.every.map(seconds).transpose()?;
+        member.refresh_every = is_refresh_only.then(|| every.or(member.refresh_every).unwrap_or(DEFAULT_INTERVAL));
+        let Filters { subset, insert, .. } = filters.clone();
+        if !is_refresh_only && every.is_some() {
+            Err(Error::usage("--every is for a member that is not captured", "add --refresh-only"))
+        } else if is_refresh_only && *filters != (Filters { subset, insert, ..Filters::default() }) {
+            Err(Error::usage("a refresh-only member has no changes to filter", "use only --where"))
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! Works a command's choices of columns into a member's definition.
+
+use super::choices::tidy;
+use crate::cli::Choices;
+use capply_apply::{Expression, Origin, carry_name, default_columns, is_covered};
+use capply_sql::control::shape::before_image;
+use capply_sql::control::subscription::{ColumnKind, Member, MemberColumn};
+use capply_sql::data::{Column, NamePart, parse_name, quote};
+use capply_sql::engine::token::{Class, tokens};
+use capply_sql::engine::{Dialect, split_sql};
+use capply_sql::{Error, Result};
+use itertools::Itertools;
+
+const EXPRESSION_BYTES: usize = 1024;
+
+pub struct Columns<'a> {
+    member: &'a mut Member,
+    origin: &'a Origin,
+    from: &'static dyn Dialect,
+    to: &'static dyn Dialect,
+    /// Each target column that has a new name, with that name.
+    renamed: Vec<(String, String)>,
+}
+
+impl<'a> Columns<'a> {
+    pub fn of(member: &'a mut Member, origin: &'a Origin, [from, to]: [&'static dyn Dialect; 2]) -> Self {
+        if member.columns.is_empty() {
+            member.columns = default_columns(origin, to);
+        }
+        Self { member, origin, from, to, renamed: Vec::new() }
+    }
+
+    /// Gives a member that carries every column those that the source has now, and its key.
+    pub fn follow_source(&mut self) {
+        let (origin, member) = (self.origin, &mut *self.member);
+        if !member.all_columns {
+            return;
+        }
+        member.columns.retain(|column| column.kind != ColumnKind::After || origin.carried_by(column).is_some());
+        let defaults = origin.named.columns.iter().zip(default_columns(origin, self.to));
+        let new = defaults.filter(|(column, _)| !is_covered(origin, column, &member.columns, self.to)).collect_vec();
+        member.columns.extend(new.into_iter().map(|(_, column)| column));
+        let is_in_key = |column: &MemberColumn| origin.carried_by(column).is_some_and(|c| origin.key.contains(&c.name));
+        if !origin.key.is_empty()
+            && member.columns.iter().filter(|column| is_in_key(column)).count() == origin.key.len()
+        {
+            member.columns.iter_mut().for_each(|column| column.is_key = is_in_key(column));
+        }
+    }
+
+    /// Returns the target columns that it renamed, each with its new name.
+    pub fn choose(mut self, choices: &Choices) -> Result<Vec<(String, String)>> {
+        let key_width = |member: &Member| member.columns.iter().filter(|column| column.is_key).count();
+        let had_key = key_width(self.member);
+        choices.columns.iter().try_for_each(|list| self.restrict(list))?;
+        if !choices.before_image.is_empty() {
+            self.before_images(&choices.before_image.iter().filter(|list| !list.is_empty()).join(","))?;
+        }
+        choices.compute.iter().try_for_each(|text| self.compute(text))?;
+        choices.rename.iter().try_for_each(|text| self.rename(text))?;
+        choices.types.iter().try_for_each(|text| self.retype(text))?;
+        let Member { source, columns, .. } = &*self.member;
+        if let Some(list) = &choices.key {
+            let key: Vec<_> = names(list)?.iter().map(|name| self.place(name)).try_collect()?;
+            if key.iter().any(|&at| columns[at].kind == ColumnKind::Before) {
+                return Err(Error::setup("a before-image cannot be part of a key", "correct --key"));
+            }
+            self.member.columns.iter_mut().enumerate().for_each(|(at, column)| column.is_key = key.contains(&at));
+        } else if key_width(self.member) < had_key {
+            let cause = format!("the columns leave out part of the key of {source}");
+            return Err(Error::setup(cause, "carry the whole key, or choose another with --key"));
+        }
+        let Self { member, origin, to, renamed, .. } = self;
+        member.types.retain(|name, _| member.columns.iter().any(|column| column.target == *name));
+        member.all_columns = member.all_columns
+            && origin.named.columns.iter().all(|column| is_covered(origin, column, &member.columns, to));
+        Ok(renamed)
+    }
+
+    /// What is computed stays, so that no change of the list can unmask a column. An empty list is all columns.
+    fn restrict(&mut self, list: &str) -> Result<()> {
+        let (origin, defaults) = (self.origin, default_columns(self.origin, self.to));
+        let mut chosen: Vec<_> = names(list)?.iter().map(|name| self.source_column(name)).try_collect()?;
+        self.member.all_columns = chosen.is_empty();
+        chosen.extend(origin.named.columns.iter().filter(|_| self.member.all_columns));
+        let mut rest = std::mem::take(&mut self.member.columns);
+        for column in chosen.into_iter().unique_by(|column| &column.name) {
+            let is_it = |listed: &MemberColumn| is_covered(origin, column, std::slice::from_ref(listed), self.to);
+            let default = || defaults.iter().find(|default| default.expression == quote(&column.name)).cloned();
+            let listed = rest.iter().position(is_it).map(|at| rest.remove(at));
+            self.member.columns.extend(listed.or_else(|| Some(MemberColumn { is_key: false, ..default()? })));
+        }
+        self.member.columns.extend(rest.into_iter().filter(|column| column.kind != ColumnKind::After));
+        Ok(())
+    }
+
+    fn before_images(&mut self, list: &str) -> Result<()> {
+        let mut had: Vec<_> = self.member.columns.extract_if(.., |column| column.kind == ColumnKind::Before).collect();
+        for name in names(list)? {
+            let image = before_image(&self.origin.before_prefix(), &self.source_column(&name)?.name, self.from);
+            let (expression, target) = (quote(&image), carry_name(&image, self.from, self.to));
+            let kept = had.iter().position(|column| column.expression == expression).map(|at| had.remove(at));
+            self.member.columns.push(kept.unwrap_or(MemberColumn {
+                target,
+                kind: ColumnKind::Before,
+                expression,
+                is_key: false,
+            }));
+        }
+        Ok(())
+    }
+
+    fn compute(&mut self, text: &str) -> Result<()> {
+        let (name, value) = assignment(text, "--compute NAME=SQL")?;
+        let (kind, expression) = (ColumnKind::Computed, tidy(value, EXPRESSION_BYTES, self.from)?);
+        match (self.place(&name), expression) {
+            (Ok(at), Some(expression)) => {
+                self.member.columns[at] = MemberColumn { kind, expression, ..self.member.columns[at].clone() };
+            }
+            (Err(_), Some(expression)) => {
+                self.member.columns.push(MemberColumn {
+                    target: name.spelled(self.to),
+                    kind,
+                    expression,
+                    is_key: false,
+                });
+            }
+            (at, None) => drop(self.member.columns.remove(at?)),
+        }
+        Ok(())
+    }
+
+    fn rename(&mut self, text: &str) -> Result<()> {
+        const FORM: &str = "--rename COLUMN=NAME";
+        let (name, new) = assignment(text, FORM)?;
+        let (at, new) = (self.place(&name)?, one_name(new, FORM)?.spelled(self.to));
+        let old = std::mem::replace(&mut self.member.columns[at].target, new.clone());
+        if let Some(declared) = self.member.types.remove(&old) {
+            self.member.types.insert(new.clone(), declared);
+        }
+        self.renamed.push((old, new));
+        Ok(())
+    }
+
+    fn retype(&mut self, text: &str) -> Result<()> {
+        let (name, declared) = assignment(text, "--type NAME=TYPE")?;
+        let target = self.member.columns[self.place(&name)?].target.clone();
+        let declared = Expression::parse(declared, self.to)?.map(|declared| declared.text());
+        let is_type = |declared: &String| {
+            let tokens = tokens(declared, self.to).unwrap_or_default();
+            tokens.iter().all(|token| token.class != Class::Other || token.is("( ) [ ] , . -"))
+        };
+        match declared {
+            Some(declared) if is_type(&declared) => self.member.types.insert(target, declared),
+            Some(declared) => return Err(Error::usage(format!("{declared} is not a type"), "correct --type")),
+            None => self.member.types.remove(&target),
+        };
+        Ok(())
+    }
+
+    fn source_column(&self, name: &NamePart) -> Result<&'a Column> {
+        let named = &self.origin.named;
+        named.column(&name.spelled(self.from)).ok_or_else(|| {
+            let remedy = format!("choose from {}", named.columns.iter().take(30).map(|column| &column.name).join(", "));
+            Error::setup(format!("{} has no column {} to replicate", named.name, name.text), remedy)
+        })
+    }
+
+    /// Finds a column by its name on the target, or else at the source.
+    fn place(&self, name: &NamePart) -> Result<usize> {
+        let (columns, spelled) = (&self.member.columns, name.spelled(self.to));
+        let source = self.source_column(name).ok().map(|column| &column.name);
+        (columns.iter().position(|column| column.target == spelled))
+            .or_else(|| {
+                columns
+                    .iter()
+                    .position(|column| source.is_some() && self.origin.carried_by(column).map(|c| &c.name) == source)
+            })
+            .or_else(|| columns.iter().position(|column| column.target.eq_ignore_ascii_case(&spelled)))
+            .ok_or_else(|| {
+                let remedy = format!("choose from {}", columns.iter().take(30).map(|column| &column.target).join(", "));
+                Error::setup(format!("the member for {} has no column {}", self.member.source, name.text), remedy)
+            })
+    }
+}
+
+fn names(list: &str) -> Result<Vec<NamePart>> {
+    let single = |parts: Vec<NamePart>| {
+        parts.into_iter().exactly_one().map_err(|_| Error::usage(format!("{list} is no list of columns"), "write a,b"))
+    };
+    if list.trim().is_empty() { Ok(Vec::new()) } else { parse_name(list)?.into_iter().map(single).collect() }
+}
+
+fn one_name(text: &str, form: &str) -> Result<NamePart> {
+    names(text)?
+        .into_iter()
+        .exactly_one()
+        .map_err(|_| Error::usage(format!("{text} is not one name"), format!("write {form}")))
+}
+
+fn assignment<'t>(text: &'t str, form: &str) -> Result<(NamePart, &'t str)> {
+    let name = split_sql(text, |character, _| character == '=')[0];
+    let value =
+        text.get(name.len() + 1..).ok_or_else(|| Error::usage(format!("{text} has no ="), format!("write {form}")))?;
+    Ok((one_name(name, form)?, value))
+}

@@ -1,0 +1,175 @@
+//! Members that are about to be defined: checking them, and readying the source and the target for them.
+
+use super::columns::Columns;
+use super::set::OpenSet;
+use crate::cli::Choices;
+use crate::output::say;
+use capply_apply::{Ddl, Members, Origin, Selection, refuse_long_names, run_ddl, select_all, target_ddl};
+use capply_capture::{Registrar, Request};
+use capply_sql::control::registration::{Registration, State};
+use capply_sql::control::subscription::{Existing, Member, MemberState};
+use capply_sql::control::{Part, Schema};
+use capply_sql::data::{Column, Table, TableName, quote};
+use capply_sql::{Error, Result};
+use itertools::Itertools;
+use std::collections::BTreeMap;
+
+pub type Registrations = BTreeMap<TableName, Registration>;
+
+pub struct Draft {
+    pub member: Member,
+    pub selection: Selection,
+    /// `None` if it is to be created.
+    pub target: Option<Table>,
+    /// What brings an existing target's columns into line.
+    pub alterations: Vec<String>,
+    /// Each target column that has a new name, with that name.
+    pub renamed: Vec<(String, String)>,
+}
+
+impl OpenSet {
+    pub(super) fn registrar(&mut self) -> Registrar<'_> {
+        Registrar::new(&self.source_server, &mut *self.source, &self.capture_schema)
+    }
+
+    pub(super) fn registrations(&mut self) -> Result<Registrations> {
+        let existing = self.registrar().existing()?;
+        self.source.execute_all(self.source.dialect().use_own_names())?;
+        Ok(existing.into_iter().map(|registration| (registration.table.clone(), registration)).collect())
+    }
+
+    /// Changes nothing. With `follows_source`, the member's columns are first brought into line with its source's.
+    pub(super) fn draft(
+        &mut self,
+        mut member: Member,
+        (source, target): (Table, Option<Table>),
+        (choices, follows_source): (&Choices, bool),
+        registrations: &Registrations,
+    ) -> Result<Draft> {
+        let (db, to) = (&mut *self.source, self.target.dialect());
+        choices.choose_rows(&mut member, db.dialect())?;
+        let origin = match member.is_captured() {
+            true => Origin::captured(db, source, |table| registrations.get(&table.name))?,
+            false => Origin::refresh_only(db, source)?,
+        };
+        let mut columns = Columns::of(&mut member, &origin, [db.dialect(), to]);
+        if follows_source {
+            columns.follow_source();
+        }
+        let renamed = columns.choose(choices)?;
+        member.all_columns &= origin.shape.as_ref().is_some_and(|shape| !shape.listed);
+        let selection = Selection::new(db, origin, &member, to)?;
+        Ok(Draft { member, selection, target, alterations: Vec::new(), renamed })
+    }
+
+    pub(super) fn say_script(&mut self, drafts: &[Draft]) -> Result<()> {
+        let ddl = self.ddl(drafts)?;
+        ddl.iter().filter_map(Ddl::statement).for_each(|statement| say(format_args!("{statement};")));
+        ddl.is_empty().then(|| say("-- The target needs no change."));
+        Ok(())
+    }
+
+    /// Has the source log what the members need, and makes their targets. If it fails, it undoes what it had made.
+    pub(super) fn prepare(&mut self, drafts: &[Draft]) -> Result<()> {
+        let requests = self.requests(drafts);
+        let registered = if requests.is_empty() { Default::default() } else { self.registrar().register(&requests)? };
+        let notes = self.prepare_targets(drafts).inspect_err(|_| self.registrar().undo(&registered))?;
+        registered.notes.iter().chain(&notes).for_each(say);
+        Ok(())
+    }
+
+    pub(super) fn requests(&self, drafts: &[Draft]) -> Vec<Request> {
+        let are_alike = self.source.dialect().name() == self.target.dialect().name();
+        let request = |Draft { selection, target, .. }: &Draft| Request {
+            table: selection.origin.table.clone(),
+            columns: None,
+            logging: selection.logging(target.as_ref(), are_alike),
+        };
+        let requests = drafts.iter().filter(|draft| draft.member.is_captured()).map(request);
+        let most_first = requests.sorted_by_key(|request| std::cmp::Reverse(request.logging));
+        most_first.unique_by(|request| request.table.name.clone()).collect()
+    }
+
+    fn ddl(&mut self, drafts: &[Draft]) -> Result<Vec<Ddl>> {
+        let missing =
+            drafts.iter().filter(|draft| draft.target.is_none()).map(|draft| (&draft.member, &draft.selection));
+        let mut ddl = target_ddl(&mut *self.source, &mut *self.target, &missing.collect_vec())?;
+        ddl.extend(
+            drafts.iter().flat_map(|draft| &draft.alterations).map(|statement| Ddl::Needed(statement.clone(), None)),
+        );
+        Ok(ddl)
+    }
+
+    /// Creates or alters the targets and checks every member as Apply will, in one transaction.
+    fn prepare_targets(&mut self, drafts: &[Draft]) -> Result<Vec<String>> {
+        let registrations = self.registrations()?;
+        let kept = drafts
+            .iter()
+            .filter(|draft| draft.member.existing == Existing::Keep && draft.member.state == MemberState::New);
+        for name in kept.map(|draft| &draft.selection.origin.table.name) {
+            if registrations.get(name).is_some_and(|r| r.state != State::Active)
+                && self.source.is_being_written(name)?
+            {
+                let cause =
+                    format!("an open transaction has written to {name}, and would reach the target only in part");
+                return Err(Error::setup(cause, "stop the writers until the member is added, or leave out --no-load"));
+            }
+        }
+        let (ddl, members) = (self.ddl(drafts)?, drafts.iter().map(|draft| draft.member.clone()).collect_vec());
+        let (source, set, to) = (&mut *self.source, &self.set, self.target.dialect());
+        let selections = select_all(source, set, &members, to)?;
+        let notes = self.target.transaction(|target| {
+            let control_tables = Schema::asn(to).missing(target, &[Part::Target])?;
+            target.execute_all(control_tables)?;
+            let notes = run_ddl(target, &ddl)?;
+            Members::compile(source, target, set, members, selections)?.try_queries(
+                source,
+                target,
+                &self.capture_schema,
+            )?;
+            Ok(notes)
+        })?;
+        self.target.allow_concurrency().map(|_| notes)
+    }
+
+    /// Adds and renames the target's columns, and lets those that `before` fed and the draft does not be NULL.
+    pub(super) fn plan_alterations(&self, draft: &mut Draft, before: &Member) -> Result<()> {
+        let (Some(target), to) = (&mut draft.target, self.target.dialect()) else { return Ok(()) };
+        let (wanted, table) = (draft.selection.target_columns(&draft.member, to), target.name.quoted());
+        refuse_long_names(wanted.iter().map(|column| &column.name), to)?;
+        let mut alter = |action: String| draft.alterations.push(format!("ALTER TABLE {table} {action}"));
+        for (old, new) in &draft.renamed {
+            let is_free = target.columns.iter().all(|column| column.name != *new);
+            if let Some(column) = target.columns.iter_mut().find(|column| is_free && column.name == *old) {
+                alter(format!("RENAME COLUMN {} TO {}", quote(old), quote(new)));
+                column.name.clone_from(new);
+            }
+        }
+        for column in &wanted {
+            let chosen = |member: &Member| member.types.get(&column.name).cloned();
+            let is_renamed = draft.renamed.iter().any(|(_, new)| *new == column.name);
+            match target.column(&column.name) {
+                None => {
+                    alter(format!("ADD COLUMN {}", to.define_column(&Column { not_null: false, ..column.clone() })))
+                }
+                Some(had) if !is_renamed && chosen(&draft.member).is_some_and(|now| Some(now) != chosen(before)) => {
+                    let cause = format!("{} already has a column {}, of type {}", target.name, had.name, had.declared);
+                    return Err(Error::setup(cause, "change its type there, with ALTER TABLE"));
+                }
+                Some(_) => {}
+            }
+        }
+        for had in before.columns.iter().filter_map(|column| target.column(&column.target)).filter(|had| had.not_null) {
+            let is_same = |member: &Member| {
+                member.columns.iter().find(|c| c.target == had.name).map(|c| (c.expression.clone(), c.is_key))
+            };
+            if is_same(&draft.member) != is_same(before)
+                && is_same(&draft.member).is_none_or(|(_, is_key)| !is_key)
+                && !target.keys().any(|key| key.primary && key.columns.contains(&had.name))
+            {
+                alter(format!("ALTER COLUMN {} DROP NOT NULL", quote(&had.name)));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,190 @@
+//! What a member reads: a table, or a view in terms of the table under it.
+
+use super::expression::Expression;
+use super::view::SimpleView;
+use capply_sql::control::registration::Registration;
+use capply_sql::control::shape::{Logging, Shape};
+use capply_sql::control::subscription::{ColumnKind, MemberColumn};
+use capply_sql::data::{Column, Form, Index, Kind, Table, TableName, quote, short_hash};
+use capply_sql::engine::{Dialect, Session};
+use capply_sql::{Error, Result};
+use itertools::Itertools;
+
+/// Views may refer to each other in a ring.
+const DEEPEST_VIEW: usize = 16;
+
+#[derive(Clone)]
+pub struct Origin {
+    /// What the user named, with only the columns that can be had. A view has the indexes on the columns that it shows.
+    pub named: Table,
+    pub key: Vec<String>,
+    /// What the queries read. It goes by its own name there.
+    pub table: Table,
+    /// That of the table's registration, or the one that it will get. `None` if it is not captured.
+    pub shape: Option<Shape>,
+    /// Over `table`, for each column of `named`.
+    values: Vec<Expression>,
+    /// Over `table`: those of the views.
+    pub(super) conditions: Vec<Expression>,
+    /// Those on the way to the table, with their definitions.
+    pub views: Vec<(TableName, Form)>,
+    pub(super) dialect: &'static dyn Dialect,
+}
+
+impl Origin {
+    pub fn refresh_only(db: &mut dyn Session, table: Table) -> Result<Self> {
+        let key = table.keys().next().map(|key| key.columns.clone()).unwrap_or_default();
+        let mut origin = Self { key, ..Self::whole(table, db.dialect()) };
+        if matches!(origin.table.form, Form::View(_)) {
+            origin.learn_types(db, |_| true)?;
+        }
+        Ok(origin)
+    }
+
+    /// `registration` finds a table's.
+    pub fn captured<'a>(
+        db: &mut dyn Session,
+        named: Table,
+        registration: impl Fn(&Table) -> Option<&'a Registration>,
+    ) -> Result<Self> {
+        let name = named.name.clone();
+        let mut origin = Self::unfold(db, named, 0)?.ok_or_else(|| {
+            Error::setup(
+                format!("the changes to {name} cannot be followed: it is neither a table nor a simple view of one"),
+                "add it with --refresh-only",
+            )
+        })?;
+        let old = registration(&origin.table).map(|registration| &registration.shape);
+        let shape = match old.filter(|old| old.difference(&origin.table).is_none()) {
+            Some(shape) => shape.clone(),
+            None => Shape::renewed(old, &origin.table, None, Logging::Least)?,
+        };
+        origin.key = origin.shown(&shape.key).unwrap_or_default();
+        if origin.views.is_empty() {
+            let is_registered = |column: &Column| shape.columns.iter().any(|shaped| shaped.name == column.name);
+            let columns = std::mem::take(&mut origin.named.columns).into_iter().zip(origin.values);
+            (origin.named.columns, origin.values) = columns.filter(|(column, _)| is_registered(column)).unzip();
+        }
+        Ok(Self { shape: Some(shape), ..origin })
+    }
+
+    /// The column that a member's column carries as it is.
+    pub fn carried_by(&self, column: &MemberColumn) -> Option<&Column> {
+        let expression = Expression::parse(&column.expression, self.dialect).ok()??;
+        expression.as_column(&self.named, self.dialect).filter(|_| column.kind != ColumnKind::Before)
+    }
+
+    /// Changes with what the views select.
+    pub fn view_hash(&self) -> Option<String> {
+        let texts = self.values.iter().chain(&self.conditions).map(Expression::text).chain([self.table.name.quoted()]);
+        (!self.views.is_empty()).then(|| short_hash(&texts.collect_vec().join(", ")))
+    }
+
+    pub fn before_prefix(&self) -> String {
+        self.shape.as_ref().and_then(Shape::free_prefix).unwrap_or_default()
+    }
+
+    /// An expression over the named columns, as one over the table's.
+    pub(super) fn resolve(&self, expression: &Expression) -> Result<Expression> {
+        expression.substitute(&self.named, self.dialect, |column| self.value(&column.name).cloned())
+    }
+
+    pub(super) fn value(&self, column: &str) -> Option<&Expression> {
+        self.named.columns.iter().position(|named| named.name == column).map(|at| &self.values[at])
+    }
+
+    /// The FROM clause of a query of the table.
+    pub(super) fn rows(&self) -> String {
+        let Table { name, partitioned, .. } = &self.table;
+        format!("{} AS {}", self.dialect.own_rows(name, *partitioned), quote(&name.name))
+    }
+
+    fn whole(table: Table, dialect: &'static dyn Dialect) -> Self {
+        Self {
+            values: table.columns.iter().map(|column| Expression::column(&table, &column.name)).collect(),
+            named: table.clone(),
+            key: Vec::new(),
+            table,
+            shape: None,
+            conditions: Vec::new(),
+            views: Vec::new(),
+            dialect,
+        }
+    }
+
+    fn unfold(db: &mut dyn Session, named: Table, depth: usize) -> Result<Option<Self>> {
+        let dialect = db.dialect();
+        let definition = match &named.form {
+            Form::Table if depth == 0 || !named.has_heirs => return Self::logged(named, dialect).map(Some),
+            Form::View(definition) if depth < DEEPEST_VIEW => definition,
+            _ => return Ok(None),
+        };
+        let Some(view) = SimpleView::parse(definition, &named.name, dialect) else { return Ok(None) };
+        let Some(from) = db.describe_one(&view.from)? else { return Ok(None) };
+        let Some(mut under) = Self::unfold(db, from, depth + 1)? else { return Ok(None) };
+        under.named.name.name.clone_from(&view.alias);
+        let Some(values) = view.values(&named, &under.named, dialect) else { return Ok(None) };
+        let mut origin = Self {
+            values: values.iter().map(|value| under.resolve(value)).try_collect()?,
+            views: [&under.views[..], &[(named.name.clone(), named.form.clone())]].concat(),
+            named,
+            ..under.clone()
+        };
+        origin.conditions.extend(view.condition.map(|condition| under.resolve(&condition)).transpose()?);
+        // A WHERE clause takes no aggregate, and no function that returns several rows.
+        let tests = origin.values.iter().map(|value| format!("{} IS NULL", value.sql())).join(" OR ");
+        match db.execute(format!("SELECT 1 FROM {} WHERE 1 = 0 AND ({tests})", origin.rows())) {
+            Err(error) if error.is_lasting() => Ok(None),
+            outcome => outcome.and_then(|_| origin.inherit(db)).map(|()| Some(origin)),
+        }
+    }
+
+    /// A column that the log leaves out is computed from the others.
+    fn logged(table: Table, dialect: &'static dyn Dialect) -> Result<Self> {
+        let mut origin = Self::whole(table, dialect);
+        for (column, value) in origin.table.columns.iter().zip(&mut origin.values) {
+            if let Some(expression) = &column.expression {
+                let cast = Expression::parse(&format!("CAST(({expression}) AS {})", column.declared), dialect)?;
+                *value = cast.expect("it is not empty");
+            }
+        }
+        Ok(origin)
+    }
+
+    /// Gives a view what its plain columns have in the table.
+    fn inherit(&mut self, db: &mut dyn Session) -> Result<()> {
+        for (column, value) in self.named.columns.iter_mut().zip(&self.values) {
+            if let Some(original) = value.as_column(&self.table, self.dialect) {
+                *column = Column { not_null: original.not_null, ..original.plain(&column.name) };
+            }
+        }
+        let shown = |index: &Index| {
+            let (name, columns) = (format!("{}_{}", self.named.name.name, index.name), self.shown(&index.columns)?);
+            (!columns.is_empty()).then(|| Index { name, columns, definition: String::new(), ..index.clone() })
+        };
+        self.named.indexes = self.table.indexes.iter().filter_map(shown).collect();
+        let (table, dialect) = (self.table.clone(), self.dialect);
+        self.learn_types(db, |value| value.as_column(&table, dialect).is_none())
+    }
+
+    /// Where an engine gives a view's column no type, its values must.
+    fn learn_types(&mut self, db: &mut dyn Session, is_meant: impl Fn(&Expression) -> bool) -> Result<()> {
+        let rows = self.rows();
+        for (column, value) in self.named.columns.iter_mut().zip(&self.values) {
+            if column.kind == Kind::Any && column.declared.is_empty() && is_meant(value) {
+                *column = db.describe_values(&[value.sql()], &rows)?.remove(0).plain(&column.name);
+            }
+        }
+        Ok(())
+    }
+
+    /// The names under which these columns of the table are shown as they are, if all are.
+    fn shown(&self, columns: &[String]) -> Option<Vec<String>> {
+        let show = |name: &String| {
+            let is_it =
+                |value: &Expression| value.as_column(&self.table, self.dialect).is_some_and(|c| c.name == *name);
+            self.values.iter().position(is_it).map(|at| self.named.columns[at].name.clone())
+        };
+        columns.iter().map(show).collect()
+    }
+}

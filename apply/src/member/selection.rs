@@ -1,0 +1,266 @@
+//! The source's half of a member: the value of each column and each filter, and what the source must log for them.
+
+use super::define::default_columns;
+use super::expression::Expression;
+use super::origin::Origin;
+use capply_sql::control::registration::changed;
+use capply_sql::control::shape::{Logging, before_image};
+use capply_sql::control::subscription::{ColumnKind, Filters, Member, MemberColumn};
+use capply_sql::data::{Column, Table, quote};
+use capply_sql::engine::{Dialect, Session};
+use capply_sql::{Error, Result};
+use itertools::Itertools;
+
+#[derive(Clone)]
+pub struct Selected {
+    pub target: String,
+    /// Among the columns as the member lists them.
+    pub place: usize,
+    /// Its type at the source.
+    pub column: Column,
+    /// Over the origin's table.
+    pub value: Expression,
+    /// The origin's column, if it is that as it is now.
+    pub carries: Option<String>,
+    pub is_before: bool,
+    /// A target row is found by it.
+    pub is_finder: bool,
+}
+
+/// The filters, over the origin's table.
+#[derive(Clone, Default)]
+pub struct Conditions {
+    /// Those of any views, then the member's own.
+    pub subset: Vec<Expression>,
+    pub insert: Option<Expression>,
+    pub update_old: Option<Expression>,
+    pub update_new: Option<Expression>,
+    pub delete: Option<Expression>,
+    /// Over the CD and UOW tables.
+    pub change: Option<Expression>,
+}
+
+#[derive(Clone)]
+pub struct Selection {
+    pub origin: Origin,
+    pub(super) columns: Vec<Selected>,
+    pub(super) is_keyless: bool,
+    pub(super) filters: Filters,
+    pub(super) conditions: Conditions,
+    /// Whether a row is in the subset depends on that row alone, so its old image says whether the target has it.
+    pub(super) is_stable: bool,
+}
+
+impl Selection {
+    /// Has the source check each expression. `to` is the target's dialect.
+    pub fn new(db: &mut dyn Session, origin: Origin, member: &Member, to: &dyn Dialect) -> Result<Self> {
+        let listed = if member.columns.is_empty() { default_columns(&origin, to) } else { member.columns.clone() };
+        let mut columns: Vec<_> = listed.iter().enumerate().map(|column| select(db, &origin, column)).try_collect()?;
+        if let Some(twice) = columns.iter().map(|column| &column.target).duplicates().next() {
+            return Err(Error::setup(
+                format!("two columns would both be {twice}"),
+                "name one otherwise, with --rename",
+            ));
+        }
+        if let Some(new) =
+            origin.named.columns.iter().find(|new| member.all_columns && !is_covered(&origin, new, &listed, to))
+        {
+            return Err(changed(&member.source, &format!("column {} was added", new.name)));
+        }
+        let is_keyless = choose_finders(&origin, &mut columns);
+        let conditions = Conditions::new(db, &origin, &member.filters)?;
+        let is_stable = conditions.subset.iter().all(|condition| condition.is_stable(&origin.table, origin.dialect));
+        let selection = Self { origin, columns, is_keyless, filters: member.filters.clone(), conditions, is_stable };
+        selection.refuse_unregistered()?;
+        Ok(selection)
+    }
+
+    /// `target` is `None` if it is yet to be created.
+    pub fn logging(&self, target: Option<&Table>, are_alike: bool) -> Logging {
+        let (Origin { table, dialect, shape, .. }, conditions) = (&self.origin, &self.conditions);
+        let Some(shape) = shape else { return Logging::Least };
+        let subset = conditions.subset.iter().filter(|_| self.is_stable);
+        let old_values =
+            self.columns.iter().filter(|column| column.is_finder || column.is_before).map(|column| &column.value);
+        let old =
+            subset.chain(&conditions.update_old).chain(&conditions.delete).chain(old_values).chain(&conditions.change);
+        let reads_old_value =
+            old.flat_map(|value| value.reads(table, *dialect)).any(|column| !shape.key.contains(&column.name));
+        let mut names = conditions.change.iter().flat_map(|change| change.names(*dialect));
+        if reads_old_value || names.any(|name| before_column(&self.origin, table, &name).is_some()) {
+            return Logging::BeforeImages;
+        }
+        let is_left_to_target = |column: &Selected| match target {
+            Some(target) => target.column(&column.target).is_some_and(|column| column.generated),
+            None => are_alike && self.stays_generated(column),
+        };
+        let computed = self.columns.iter().filter(|column| self.plain(column).is_none() && !is_left_to_target(column));
+        // A filter may turn an update into an insert, or have changes applied again.
+        let mut inputs = self
+            .columns
+            .iter()
+            .filter(|_| self.is_filtered())
+            .chain(computed)
+            .map(|column| &column.value)
+            .chain(self.new_conditions());
+        let may_be_unsent = |value: &Expression| value.reads(table, *dialect).into_iter().any(Column::may_be_large);
+        if dialect.capabilities().omits_unchanged && inputs.any(may_be_unsent) {
+            Logging::WholeRows
+        } else {
+            Logging::Least
+        }
+    }
+
+    pub fn is_filtered(&self) -> bool {
+        self.filters != Filters::default() || !self.conditions.subset.is_empty()
+    }
+
+    /// Whether the target's rows are always some of the source's, as they are.
+    pub(super) fn is_faithful(&self) -> bool {
+        self.is_stable && !self.filters.leave_rows_behind()
+    }
+
+    /// The conditions that read an update's new values.
+    pub(super) fn new_conditions(&self) -> impl Iterator<Item = &Expression> {
+        let Conditions { subset, insert, update_new, change, .. } = &self.conditions;
+        subset.iter().chain(insert).chain(update_new).chain(change)
+    }
+
+    /// The table's column, if the value is just that.
+    pub(super) fn plain(&self, column: &Selected) -> Option<&Column> {
+        column.value.as_column(&self.origin.table, self.origin.dialect)
+    }
+
+    /// Whether a target of the same engine can compute it as the source does.
+    pub(super) fn stays_generated(&self, column: &Selected) -> bool {
+        let mut inputs = column.value.reads(&self.origin.table, self.origin.dialect).into_iter();
+        column.carries.is_some()
+            && column.column.expression.is_some()
+            && inputs.all(|input| self.is_unchanged(&input.name))
+    }
+
+    /// Whether the target has the origin's column under the same name.
+    pub(super) fn is_unchanged(&self, name: &str) -> bool {
+        self.carrier(name).is_some_and(|column| column.target == name)
+    }
+
+    pub(super) fn carrier(&self, name: &str) -> Option<&Selected> {
+        self.columns.iter().find(|column| column.carries.as_deref() == Some(name))
+    }
+
+    fn refuse_unregistered(&self) -> Result<()> {
+        let (Origin { table, shape: Some(shape), dialect, .. }, conditions) = (&self.origin, &self.conditions) else {
+            return Ok(());
+        };
+        let values = self.columns.iter().map(|column| &column.value);
+        let all = values.chain(self.new_conditions()).chain(&conditions.update_old).chain(&conditions.delete);
+        let is_left_out = |column: &&Column| !shape.columns.iter().any(|shaped| shaped.name == column.name);
+        match all.filter(|_| shape.listed).flat_map(|value| value.reads(table, *dialect)).find(is_left_out) {
+            Some(column) => Err(Error::setup(
+                format!("column {} was left out when {} was registered", column.name, table.name),
+                "do without it, or name it in `capply register --columns`",
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Conditions {
+    fn new(db: &mut dyn Session, origin: &Origin, filters: &Filters) -> Result<Self> {
+        let parse = |text: &Option<String>| Expression::parse(text.as_deref().unwrap_or_default(), origin.dialect);
+        let mut check = |text: &Option<String>| {
+            let Some(condition) = parse(text)? else { return Ok(None) };
+            let resolved = origin.resolve(&condition)?;
+            try_condition(db, origin, &resolved.sql(), &condition).map(|()| Some(resolved))
+        };
+        Ok(Self {
+            subset: origin.conditions.iter().cloned().chain(check(&filters.subset)?).collect(),
+            insert: check(&filters.insert)?,
+            update_old: check(&filters.update_old)?,
+            update_new: check(&filters.update_new)?,
+            delete: check(&filters.delete)?,
+            change: parse(&filters.change)?,
+        })
+    }
+}
+
+fn try_condition(db: &mut dyn Session, origin: &Origin, condition: &str, written: &Expression) -> Result<()> {
+    let refusal = |error: Error| {
+        let remedy = format!("write it in {}'s SQL, on the columns of {}", origin.dialect.name(), origin.named.name);
+        if error.is_lasting() {
+            error.context(format_args!("the source refuses {}", written.text())).fix(remedy)
+        } else {
+            error
+        }
+    };
+    db.execute(format!("SELECT 1 FROM {} WHERE 1 = 0 AND {condition}", origin.rows())).map(drop).map_err(refusal)
+}
+
+fn select(db: &mut dyn Session, origin: &Origin, (place, listed): (usize, &MemberColumn)) -> Result<Selected> {
+    let (named, dialect) = (&origin.named, origin.dialect);
+    let written = Expression::parse(&listed.expression, dialect)?
+        .ok_or_else(|| Error::setup(format!("column {} has no value", listed.target), "give it an expression"))?;
+    let is_before = listed.kind == ColumnKind::Before;
+    let name = written.names(dialect).exactly_one().ok();
+    let before = name.as_ref().filter(|_| is_before).and_then(|name| before_column(origin, named, name));
+    let carried = before.or_else(|| written.as_column(named, dialect));
+    let (column, value) = match carried {
+        Some(column) => (column.clone(), origin.value(&column.name).expect("it is a named column").clone()),
+        None if is_before
+            || (listed.kind == ColumnKind::After && name.is_some_and(|name| quote(&name) == written.text())) =>
+        {
+            return Err(changed(&named.name, &format!("{} is not one of its registered columns", listed.expression)));
+        }
+        None => {
+            let value = origin.resolve(&written)?;
+            // A WHERE clause takes no aggregate, and no function that returns several rows.
+            try_condition(db, origin, &format!("{} IS NULL", value.sql()), &written)?;
+            (db.describe_values(&[value.sql()], &origin.rows())?.remove(0).plain(&listed.target), value)
+        }
+    };
+    Ok(Selected {
+        target: listed.target.clone(),
+        place,
+        carries: carried.filter(|_| !is_before).map(|column| column.name.clone()),
+        column: if is_before { column.plain(&listed.target) } else { column },
+        value,
+        is_before,
+        is_finder: listed.is_key && !is_before,
+    })
+}
+
+/// The column whose before-image has this name.
+fn before_column<'a>(origin: &Origin, table: &'a Table, name: &str) -> Option<&'a Column> {
+    let prefix = origin.before_prefix();
+    table.columns.iter().find(|column| before_image(&prefix, &column.name, origin.dialect).eq_ignore_ascii_case(name))
+}
+
+/// Whether one of `listed` carries the origin's column, or has taken its place.
+pub fn is_covered(origin: &Origin, column: &Column, listed: &[MemberColumn], to: &dyn Dialect) -> bool {
+    let (quoted, name) = (quote(&column.name), super::define::carry_name(&column.name, origin.dialect, to));
+    listed.iter().any(|listed| listed.expression == quoted || listed.target == name)
+        || listed.iter().any(|listed| origin.carried_by(listed).is_some_and(|carried| carried.name == column.name))
+}
+
+/// Puts the columns that find a row first, and tells whether they are no key.
+fn choose_finders(origin: &Origin, columns: &mut [Selected]) -> bool {
+    let place = |column: &Selected| origin.key.iter().position(|name| Some(name) == column.carries.as_ref());
+    let has_key = |columns: &[Selected]| columns.iter().any(|column| column.is_finder);
+    if !has_key(columns) && columns.iter().filter_map(place).unique().count() == origin.key.len() {
+        columns.iter_mut().for_each(|column| column.is_finder = place(column).is_some());
+    }
+    let is_keyless = !has_key(columns);
+    if is_keyless {
+        // A value that follows from other carried columns, or from the clock, adds nothing.
+        let plain =
+            |column: &Selected| column.value.as_column(&origin.table, origin.dialect).filter(|_| !column.is_before);
+        let carried: Vec<_> = columns.iter().filter_map(plain).collect();
+        let reads_more =
+            |value: &Expression| value.reads(&origin.table, origin.dialect).iter().any(|read| !carried.contains(read));
+        for column in columns.iter_mut() {
+            column.is_finder = !column.is_before && (plain(column).is_some() || reads_more(&column.value));
+        }
+    }
+    columns.sort_by_key(|column| (!column.is_finder, place(column).filter(|_| !is_keyless)));
+    is_keyless
+}

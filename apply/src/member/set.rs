@@ -1,0 +1,248 @@
+//! A set's members, checked against both databases.
+
+use super::{Member, Origin, Selection, Stretch, reload_command};
+use crate::plan::{Layout, Method};
+use capply_sql::control::progress::{self, Ledger};
+use capply_sql::control::registration::{self, Registration};
+use capply_sql::control::subscription::{self, MemberState, Mode, Set};
+use capply_sql::control::{Part, Schema, signal};
+use capply_sql::data::{Batch, TableName};
+use capply_sql::engine::{Dialect, Image, Rows, Session, Step, Verb, Write};
+use capply_sql::{Error, ErrorKind, Result};
+use foldhash::{HashMap, HashSet};
+use itertools::Itertools;
+
+pub struct Members {
+    /// Parents come before their children.
+    pub(crate) list: Vec<Member>,
+    /// One for each member, and then those of their ledgers.
+    pub(crate) layouts: Vec<Layout>,
+    /// One by one if the target's triggers or cascades act on each row that is written.
+    pub(crate) method: Method,
+    /// Some constraint could be checked at commit instead of at each write.
+    pub(crate) defers_constraints: bool,
+    /// The target's foreign keys are checked. Holds what would turn that off.
+    pub(crate) keys_checked: Option<String>,
+}
+
+/// The source's half of each member, with the registration of a captured one.
+pub fn select_all(
+    source: &mut dyn Session,
+    set: &Set,
+    definitions: &[subscription::Member],
+    to: &dyn Dialect,
+) -> Result<Vec<(Selection, Option<Registration>)>> {
+    let schema = Schema::named(&set.capture_schema, source.dialect())?;
+    let registrations =
+        if schema.has(source, Part::Capture)? { registration::all(source, &schema)? } else { Vec::new() };
+    let registrations: HashMap<_, _> = registrations.iter().map(|r| (&r.table, r)).collect();
+    let tables = source.describe(&definitions.iter().map(|member| member.source.clone()).collect_vec())?;
+    source.execute_all(source.dialect().use_own_names())?;
+    let mut select = |definition: &subscription::Member, table: Option<_>| {
+        let name = &definition.source;
+        if let Some(setting) = &definition.unsupported {
+            let cause = format!("the member for {name} has {setting}, which this release cannot honour");
+            return Err(Error::setup(cause, "take that out"));
+        }
+        let table = table.ok_or_else(|| registration::changed(name, "it was dropped or renamed"))?;
+        if !definition.is_captured() {
+            let origin = Origin::refresh_only(source, table)?;
+            return Ok((Selection::new(source, origin, definition, to)?, None));
+        }
+        let origin = Origin::captured(source, table, |table| registrations.get(&table.name).copied())?;
+        let name = &origin.table.name;
+        let &registration = registrations.get(name).ok_or_else(|| match definition.state {
+            MemberState::New => Error::setup(
+                format!("{name} is not registered"),
+                format!("run `capply register {} {}`", set.source_server, name.shell_word()),
+            ),
+            _ => Error::gap(
+                format_args!("{name} is no longer registered"),
+                format!("run {}", reload_command(set, definition)),
+            ),
+        })?;
+        let change =
+            registration.shape.difference(&origin.table).map(|how| registration::changed(&definition.source, &how));
+        match change.or(registration.problem.clone()) {
+            Some(error) => Err(error),
+            None => Ok((Selection::new(source, origin, definition, to)?, Some(registration.clone()))),
+        }
+    };
+    definitions
+        .iter()
+        .zip(tables)
+        .map(|(member, table)| select(member, table).map_err(|error| error.about(&member.target)))
+        .collect()
+}
+
+impl Members {
+    /// `selections` are those of `select_all`. It readies `target` for writing, so call it once on a session, inside a
+    /// transaction.
+    pub fn compile(
+        source: &mut dyn Session,
+        target: &mut dyn Session,
+        set: &Set,
+        definitions: Vec<subscription::Member>,
+        selections: Vec<(Selection, Option<Registration>)>,
+    ) -> Result<Self> {
+        let read = selections.iter().map(|(selection, _)| &selection.origin.table.name);
+        refuse_same_table(source, target, read.zip(definitions.iter().map(|member| &member.target)))?;
+        let tables = target.describe(&definitions.iter().map(|member| member.target.clone()).collect_vec())?;
+        let compile = |((definition, selection), table): ((subscription::Member, _), _)| {
+            let name = definition.target.clone();
+            Member::compile(set, definition, selection, (table, target.dialect())).map_err(|error| error.about(&name))
+        };
+        let mut list = parents_first(definitions.into_iter().zip(selections).zip(tables).map(compile).try_collect()?);
+        let refusal = target.act_as_replica(!set.fire_triggers)?;
+        let ledgers = settle_scopes(target, set, &mut list)?;
+        let reactive = list.iter().find(|member| member.target.reactions.ordinary);
+        if let Some((member, grant)) = reactive.zip(refusal.as_ref()) {
+            let cause = format!(
+                "the triggers or cascades of {} would act a second time on changes that the source has made",
+                member.target.name
+            );
+            return Err(Error::setup(cause, format!("{grant}, or let them act with --fire-triggers"))
+                .about(&member.target.name));
+        }
+        let are_watched =
+            (set.fire_triggers && reactive.is_some()) || list.iter().any(|member| member.target.reactions.insistent);
+        let keys_checked =
+            refusal.or_else(|| set.fire_triggers.then(|| "run the set without --fire-triggers".to_owned()));
+        Ok(Self {
+            layouts: list.iter().map(|member| member.layout.clone()).chain(ledgers).collect(),
+            method: match set.mode {
+                _ if are_watched => Method::OneByOne,
+                Mode::Merge => Method::Fold,
+                Mode::Ordered => Method::Runs,
+            },
+            defers_constraints: keys_checked.is_some(),
+            keys_checked: keys_checked.filter(|_| list.iter().any(|member| !member.target.parents.is_empty())),
+            list,
+        })
+    }
+
+    /// Fails until the source logs what each member needs, which Capture is asked to arrange.
+    pub(crate) fn require_logging(&self, source: &mut dyn Session, set: &Set) -> Result<()> {
+        let (schema, mut outcome) = (Schema::named(&set.capture_schema, source.dialect())?, Ok(()));
+        for (member, registration) in
+            self.list.iter().filter_map(|member| Some((member, member.registration.as_ref()?)))
+        {
+            let (needed, table) = (member.selection.logging(Some(&member.target), false), &registration.table);
+            if needed > registration.shape.logging() {
+                signal::want(source, &schema, registration.id, needed)?;
+                let remedy = format!(
+                    "start Capture, or run `capply register {} {} --before-images`",
+                    set.source_server,
+                    table.shell_word()
+                );
+                let cause = format!("waiting for Capture to log the old values of {table}");
+                outcome = Err(Error::new(ErrorKind::Outage, cause).fix(remedy).about(&member.target.name));
+            }
+        }
+        outcome
+    }
+
+    /// Runs each member's statements on no rows, so that a wrong one or a missing privilege is refused now.
+    pub fn try_queries(&self, source: &mut dyn Session, target: &mut dyn Session, schema: &Schema) -> Result<()> {
+        let queries = self.list.iter().flat_map(|member| {
+            let changes = member.registration.as_ref().map(|_| member.changes_query(schema, Stretch::default(), false));
+            changes.into_iter().chain([member.load_query("1 = 0").into()])
+        });
+        let remedy = "correct the filter or expression; it may read only the table's ordinary columns";
+        source
+            .execute_all(queries)
+            .map_err(|error| error.context("the source refuses the member's query").or_fix(remedy))?;
+        let (batch, rows) = (&Batch::default(), Rows::These(&[]));
+        let verbs = |member: &Member| {
+            let update = Verb::Update { fields: (0..member.layout.into.fields.len()).collect(), by: Image::Old };
+            [Verb::Insert, update, Verb::Delete].into_iter()
+        };
+        let writes: Vec<_> =
+            self.list.iter().flat_map(|member| verbs(member).map(|verb| (&member.layout.into, verb))).collect();
+        target
+            .run(&writes.iter().map(|(into, verb)| Step::Write(Write { into, verb, batch, rows })).collect::<Vec<_>>())
+            .map(drop)
+    }
+
+    /// The member that a layout belongs to.
+    pub(crate) fn owner(&self, layout: usize) -> &Member {
+        let has_ledger = |member: &&Member| [member.scope.owned, member.scope.kept].contains(&Some(layout));
+        self.list.get(layout).or_else(|| self.list.iter().find(has_ledger)).expect("each ledger has a member")
+    }
+}
+
+/// Returns the layouts of the ledgers.
+fn settle_scopes(target: &mut dyn Session, set: &Set, list: &mut [Member]) -> Result<Vec<Layout>> {
+    let (schema, first, mut ledgers) = (Schema::asn(target.dialect()), list.len(), Vec::new());
+    let copies: HashMap<_, _> = progress::copies(target)?.into_iter().map(|copy| (copy.table.clone(), copy)).collect();
+    let names =
+        list.iter().flat_map(|member| Ledger::ALL.map(|ledger| ledger.table(&schema, &set.id, &member.target.name)));
+    let found = target.describe(&names.collect_vec())?;
+    for (member, found) in list.iter_mut().zip(found.chunks(Ledger::ALL.len())) {
+        let name = member.target.name.clone();
+        member
+            .settle_scope(target, (&set.id, copies.get(&name)), found, (first, &mut ledgers))
+            .map_err(|error| error.about(&name))?;
+    }
+    Ok(ledgers)
+}
+
+/// Also refuses two members with one target, and a member that writes what another reads, which would feed a loop.
+pub fn refuse_same_table<'a>(
+    source: &mut dyn Session,
+    target: &mut dyn Session,
+    members: impl Iterator<Item = (&'a TableName, &'a TableName)> + Clone,
+) -> Result<()> {
+    let ignores_case = target.dialect().capabilities().ignores_case;
+    let spelled = |table: &TableName| if ignores_case { table.quoted().to_ascii_lowercase() } else { table.quoted() };
+    let sources: HashSet<_> = if source.identity()? == target.identity()? {
+        members.clone().map(|(source, _)| spelled(source)).collect()
+    } else {
+        HashSet::default()
+    };
+    let mut targets = HashSet::default();
+    for (_, table) in members {
+        if sources.contains(&spelled(table)) {
+            return Err(Error::setup(
+                format!("source and target are the same table, {table}"),
+                "name another target database, or another table with --as",
+            ));
+        }
+        if !targets.insert(spelled(table)) {
+            return Err(Error::setup(
+                format!("two tables would both be copied to {table}"),
+                "add one of them by itself, with --as",
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The error for a first load into a table that is not empty.
+pub fn refuse_rows(target: &TableName) -> Error {
+    Error::setup(
+        format!("the target table {target} already holds rows"),
+        "add --replace to have them replaced, or use `capply member add --no-load` if they are already a true copy",
+    )
+    .about(target)
+}
+
+/// Where foreign keys form a ring, the order within it is arbitrary.
+fn parents_first(members: Vec<Member>) -> Vec<Member> {
+    let places: HashMap<_, _> =
+        members.iter().enumerate().map(|(place, member)| (&member.target.name, place)).collect();
+    let parents: Vec<Vec<usize>> = members
+        .iter()
+        .map(|member| member.target.parents.iter().filter_map(|name| places.get(name).copied()).collect())
+        .collect();
+    let mut waiting: Vec<_> = members.into_iter().map(Some).collect();
+    let mut ordered = Vec::with_capacity(waiting.len());
+    fn visit(place: usize, parents: &[Vec<usize>], waiting: &mut [Option<Member>], ordered: &mut Vec<Member>) {
+        if let Some(member) = waiting[place].take() {
+            parents[place].iter().for_each(|&parent| visit(parent, parents, waiting, ordered));
+            ordered.push(member);
+        }
+    }
+    (0..waiting.len()).for_each(|place| visit(place, &parents, &mut waiting, &mut ordered));
+    ordered
+}
