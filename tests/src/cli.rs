@@ -62,10 +62,10 @@ impl Cli {
         self.path("servers.toml")
     }
 
-    /// `line` is split at blanks.
+    /// `line` is split at blanks, except between backticks. Two backticks together are an empty argument.
     pub fn spawn(&self, line: &str) -> Process {
         let mut command = Command::new(&self.executable);
-        command.args(line.split_whitespace()).current_dir(self.home.path()).env_clear();
+        command.args(arguments(line)).current_dir(self.home.path()).env_clear();
         command
             .envs(std::env::vars().filter(|(name, _)| ["PATH", "TMPDIR", "RUST_BACKTRACE"].contains(&name.as_str())));
         command.env("HOME", self.home.path()).env("CAPPLY_SERVERS", self.servers_file()).envs(&self.environment);
@@ -150,6 +150,23 @@ impl Cli {
     fn log(&self, number: usize) -> PathBuf {
         self.path(&format!("command-{number}"))
     }
+}
+
+fn arguments(line: &str) -> Vec<String> {
+    let (mut arguments, mut current, mut quoted) = (Vec::new(), None::<String>, false);
+    for character in line.chars() {
+        if character == '`' {
+            quoted = !quoted;
+            current.get_or_insert_default();
+        } else if character.is_whitespace() && !quoted {
+            arguments.extend(current.take());
+        } else {
+            current.get_or_insert_default().push(character);
+        }
+    }
+    assert!(!quoted, "a backtick is not closed in: {line}");
+    arguments.extend(current);
+    arguments
 }
 
 pub fn last_lines(text: &str, limit: usize) -> String {

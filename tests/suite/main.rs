@@ -1,20 +1,30 @@
 //! The scenario suite. Each scenario is written once and runs, through the executable, on each pairing it applies to.
 
+mod choice;
 mod scenario;
 
 mod chaos;
+mod columns;
 mod commands;
 mod control_tables;
 mod crashes;
+mod filter_sql;
+mod filters;
 mod first_load;
 mod folding;
 mod gaps;
 mod harness;
 mod load_handoff;
+mod member_changes;
+mod names;
+mod ownership;
 mod postgres_source;
 mod postgres_types;
 mod pruning;
+mod purges;
+mod random_choices;
 mod random_workload;
+mod recipes;
 mod refusals;
 mod security;
 mod shape_changes;
@@ -23,6 +33,7 @@ mod standbys;
 mod targets;
 mod topology;
 mod values;
+mod views;
 
 use std::process::ExitCode;
 
@@ -35,17 +46,26 @@ fn main() -> ExitCode {
         chaos::add,
         standbys::add,
         harness::add,
+        columns::add,
         commands::add,
         control_tables::add,
         crashes::add,
+        filter_sql::add,
+        filters::add,
         first_load::add,
         folding::add,
         gaps::add,
         load_handoff::add,
+        member_changes::add,
+        names::add,
+        ownership::add,
         postgres_source::add,
         postgres_types::add,
         pruning::add,
+        purges::add,
+        random_choices::add,
         random_workload::add,
+        recipes::add,
         refusals::add,
         security::add,
         shape_changes::add,
@@ -53,6 +73,7 @@ fn main() -> ExitCode {
         targets::add,
         topology::add,
         values::add,
+        views::add,
     ] {
         add(&mut suite);
     }

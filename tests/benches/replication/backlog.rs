@@ -36,7 +36,8 @@ fn race(settings: &Settings, workload: &Workload, size: u64) -> Report {
         track.targets(true)
     });
     // Both read one Capture's CD tables. The second starts once the first has had them filled.
-    let capply = settings.includes(CAPPLY).then(|| [track.capply_lane("FIRST"), track.capply_lane("SECOND")]);
+    let capply =
+        settings.includes(CAPPLY).then(|| [track.capply_lane("FIRST", &["*"]), track.capply_lane("SECOND", &["*"])]);
     let capply_lanes = || capply.iter().flatten();
 
     for round in if workload.sizes == Sizes::SingleRun { 1..=1 } else { 0..=settings.runs } {
@@ -91,30 +92,30 @@ fn race(settings: &Settings, workload: &Workload, size: u64) -> Report {
 }
 
 /// What the contenders share.
-struct Track<'a> {
+pub struct Track<'a> {
     lab: &'a Lab,
     workload: &'a Workload,
-    work: Work,
-    source: Database,
+    pub work: Work,
+    pub source: Database,
     /// Built-in applies inside the target's server, so any distance lies on its link to the source.
     built_in_source_url: String,
 }
 
 /// Sets with their own targets and control database, and so with an Apply of their own.
-struct Lane {
-    cli: Cli,
-    targets: Vec<Database>,
+pub struct Lane {
+    pub cli: Cli,
+    pub targets: Vec<Database>,
 }
 
 impl Lane {
-    fn catch_up(&self) {
+    pub fn catch_up(&self) {
         self.cli.run("capture SRC --once");
         self.cli.run("apply --once");
     }
 }
 
 impl<'a> Track<'a> {
-    fn new(lab: &'a Lab, workload: &'a Workload, work: Work) -> Self {
+    pub fn new(lab: &'a Lab, workload: &'a Workload, work: Work) -> Self {
         let source = lab.source(workload.engines.0);
         source.run(&format!("{MARKER}; {}", work.schema));
         let built_in_source_url = url(&source, workload.distant != Distant::Neither);
@@ -129,7 +130,8 @@ impl<'a> Track<'a> {
         targets
     }
 
-    fn capply_lane(&self, name: &str) -> Lane {
+    /// Each of `members` is what follows the set's name in a `member add`.
+    pub fn capply_lane(&self, name: &str, members: &[&str]) -> Lane {
         let Workload { distant, mode, premade_target, .. } = *self.workload;
         let targets = self.targets(premade_target);
         let mut cli = self.lab.cli.with_server("SRC", &url(&self.source, distant == Distant::Source));
@@ -138,13 +140,15 @@ impl<'a> Track<'a> {
             let set = format!("{name}{at}");
             cli = cli.with_server(&set, &url(target, distant == Distant::Target));
             cli.run(&format!("set create {set} --source SRC --target {set} --qual {name} --mode {mode}"));
-            cli.run(&format!("member add {set} *"));
+            for member in members {
+                cli.run(&format!("member add {set} {member}"));
+            }
         }
         cli.run("apply --once");
         Lane { cli, targets }
     }
 
-    fn write_backlog(&self, round: u64) {
+    pub fn write_backlog(&self, round: u64) {
         let transactions = self.work.transactions;
         let transaction =
             self.work.transaction.replace(":stride", &STRIDES[round as usize % STRIDES.len()].to_string());
@@ -160,7 +164,7 @@ impl<'a> Track<'a> {
         session.transaction(&format!("INSERT INTO marker VALUES ({round})"));
     }
 
-    fn time(&self, round: u64, targets: &[Database], start: impl FnOnce() -> Programs) -> Figures {
+    pub fn time(&self, round: u64, targets: &[Database], start: impl FnOnce() -> Programs) -> Figures {
         self.lab.checkpoint();
         let meter = Meter::start(self.lab);
         let mut programs = start();

@@ -13,6 +13,7 @@
 
 mod backlog;
 mod built_in;
+mod choice;
 mod lab;
 mod latency;
 mod live;
@@ -33,13 +34,17 @@ fn parts() -> Vec<Part> {
     let race = |workload: &'static workloads::Workload| -> Part {
         (workload.name, Box::new(|settings| backlog::run(settings, workload)))
     };
+    let choice = |workload: &'static workloads::Workload| -> Part {
+        (workload.name, Box::new(|settings| choice::run(settings, workload)))
+    };
     let others: [Part; 4] = [
         ("load", Box::new(load::run)),
         ("latency", Box::new(latency::run)),
         ("steady", Box::new(steady::under_pgbench)),
         ("idle", Box::new(steady::idle)),
     ];
-    workloads::HEADLINE.iter().map(race).chain(others).chain(workloads::SHAPES.iter().map(race)).collect()
+    let headline = workloads::HEADLINE.iter().map(race).chain(others);
+    headline.chain(workloads::CHOICES.iter().map(choice)).chain(workloads::SHAPES.iter().map(race)).collect()
 }
 
 fn main() -> ExitCode {

@@ -8,13 +8,19 @@ pub type Figures = Vec<(String, f64)>;
 pub struct Report {
     /// How many of the first figures are results, shown with spread and ratio. The others are costs.
     results: usize,
+    /// The contender that ratios refer to.
+    baseline: &'static str,
     contenders: Vec<(&'static str, Vec<Figures>)>,
 }
 
 impl Report {
     pub fn new(title: &str, results: usize) -> Self {
         println!("\n== {title}");
-        Self { results, contenders: Vec::new() }
+        Self { results, baseline: BUILT_IN, contenders: Vec::new() }
+    }
+
+    pub fn against(self, baseline: &'static str) -> Self {
+        Self { baseline, ..self }
     }
 
     /// Round 0 is the warm-up, and is left out.
@@ -30,7 +36,7 @@ impl Report {
 
     pub fn print(&mut self) {
         self.contenders.sort_by_key(|(name, _)| *name);
-        let baseline = self.contenders.iter().find(|(name, _)| *name == BUILT_IN).map(|(_, runs)| runs);
+        let baseline = self.contenders.iter().find(|(name, _)| *name == self.baseline).map(|(_, runs)| runs);
         for (contender, runs) in &self.contenders {
             let mut results = Vec::new();
             let mut costs = Vec::new();
@@ -42,10 +48,10 @@ impl Report {
                     continue;
                 }
                 let mut result = format!("{median:.2} {label} ({:.2} to {:.2})", values[0], values[values.len() - 1]);
-                if let Some(baseline) = baseline.filter(|_| *contender != BUILT_IN) {
+                if let Some(baseline) = baseline.filter(|_| *contender != self.baseline) {
                     // The machine drifts, so only runs of one round are compared.
                     let ratios = sorted(runs.iter().zip(baseline).map(|(ours, theirs)| ours[at].1 / theirs[at].1));
-                    result += &format!(" = {:.2}x {BUILT_IN}", percentile(&ratios, 50));
+                    result += &format!(" = {:.2}x {}", percentile(&ratios, 50), self.baseline);
                 }
                 results.push(result);
             }

@@ -82,6 +82,12 @@ pub const HEADLINE: &[Workload] = &[
     memory("memory-values", megabyte_values, 100),
 ];
 
+/// Smaller than the headline's, as each choice has a source and two targets of its own.
+pub const CHOICES: &[Workload] = &[
+    headline("choice-bulk", bulk, 500),
+    headline("choice-scattered", |_, size| scattered("flag = NOT flag", size), 25_000),
+];
+
 pub const SHAPES: &[Workload] = &[
     shape("shape-many-tables", many_tables, 100),
     shape("shape-wide", wide, 200),
