@@ -29,8 +29,10 @@ pub fn add(suite: &mut Suite) {
     suite.add_each(SAME_ENGINE, no_ledger_is_left, [("drop", "member drop S1 t"), ("remove", "remove TGT --yes")]);
 }
 
-/// Loads shop 1 into a target that holds `rows`, each an id, a shop and a value. Deletes of 25 and over are dropped.
-fn share_a_target(rig: &Rig, known: Known, rows: &[(u32, u32, i32)]) {
+const KEEP_LARGE: &str = "--where-delete `v < 25`";
+
+/// Loads shop 1 into a target that holds `rows`, each an id, a shop and a value.
+fn share_a_target(rig: &Rig, known: Known, rows: &[(u32, u32, i32)], options: &str) {
     let (shop, columns) = if known == Known::ByFilter { ("shop bigint,", "") } else { ("", "--columns id,v") };
     rig.target.run(&format!("CREATE TABLE t(id bigint NOT NULL PRIMARY KEY, {shop} v bigint)"));
     for (id, shop, v) in rows {
@@ -41,12 +43,12 @@ fn share_a_target(rig: &Rig, known: Known, rows: &[(u32, u32, i32)]) {
         rig,
         "CREATE TABLE t(id integer NOT NULL PRIMARY KEY, shop integer, v integer);
          INSERT INTO t VALUES (1, 1, 10), (2, 1, 20), (3, 1, 30), (4, 2, 40)",
-        &format!("t --where `shop = 1` --where-delete `v < 25` {columns} --replace"),
+        &format!("t --where `shop = 1` {options} {columns} --replace"),
     );
 }
 
 fn truncate_spares_foreign_and_kept_rows(rig: &mut Rig, known: Known) {
-    share_a_target(rig, known, &[(100, 9, 0)]);
+    share_a_target(rig, known, &[(100, 9, 0)], KEEP_LARGE);
     send(rig, "INSERT INTO t VALUES (5, 1, 50); UPDATE t SET id = 6 WHERE id = 2; UPDATE t SET shop = 1 WHERE id = 4");
     assert_t(rig, &["1|10", "3|30", "4|40", "5|50", "6|20", FOREIGN]);
     send(rig, "DELETE FROM t WHERE id = 3; TRUNCATE t; INSERT INTO t VALUES (1, 1, 11), (2, 2, 22)");
@@ -54,7 +56,7 @@ fn truncate_spares_foreign_and_kept_rows(rig: &mut Rig, known: Known) {
 }
 
 fn refresh_spares_foreign_and_kept_rows(rig: &mut Rig, known: Known) {
-    share_a_target(rig, known, &[(100, 9, 0)]);
+    share_a_target(rig, known, &[(100, 9, 0)], KEEP_LARGE);
     send(rig, "DELETE FROM t WHERE id = 3; UPDATE t SET id = 5 WHERE id = 2");
     rig.target.run("UPDATE t SET v = -1 WHERE id = 1");
     rig.source.run("DELETE FROM t WHERE id = 5");
@@ -63,7 +65,7 @@ fn refresh_spares_foreign_and_kept_rows(rig: &mut Rig, known: Known) {
 }
 
 fn replace_takes_only_the_members_rows(rig: &mut Rig, known: Known) {
-    share_a_target(rig, known, &[(1, 1, -1), (50, 1, 0), (100, 9, 0)]);
+    share_a_target(rig, known, &[(1, 1, -1), (50, 1, 0), (100, 9, 0)], "");
     let mut rows = vec!["1|10", "2|20", "3|30", FOREIGN];
     // Without its shop, nothing says that 50 is in the subset.
     rows.extend((known == Known::ByKeys).then_some("50|0"));
@@ -71,7 +73,7 @@ fn replace_takes_only_the_members_rows(rig: &mut Rig, known: Known) {
 }
 
 fn new_subset_replaces_the_old_one(rig: &mut Rig, known: Known) {
-    share_a_target(rig, known, &[(100, 9, 0)]);
+    share_a_target(rig, known, &[(100, 9, 0)], KEEP_LARGE);
     send(rig, "DELETE FROM t WHERE id = 3");
     alter(rig, "t --where `shop = 2`");
     assert_t(rig, &["3|30", "4|40", FOREIGN]);
@@ -84,7 +86,8 @@ fn member_without_a_subset_owns_all_but_its_kept_rows(rig: &mut Rig) {
     send(rig, "DELETE FROM t WHERE id = 1");
     rig.target.run("INSERT INTO t VALUES (100, 'eu', 0)");
     refresh(rig, "t");
-    assert_t(rig, &["1|10", "2|20", "3|30", "4|40"]);
+    // While deletes are dropped, a refresh cannot tell a stray row from one whose delete is on its way.
+    assert_t(rig, &["1|10", "2|20", "3|30", "4|40", FOREIGN]);
     alter(rig, "t --skip ``");
     send(rig, "DELETE FROM t WHERE id = 2");
     refresh(rig, "t");

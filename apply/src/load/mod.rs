@@ -71,7 +71,7 @@ impl<'a> Loader<'a> {
                 let cause = format!("{} needs a load, and its DISABLE_REFRESH forbids one", member.definition.source);
                 return Err(Error::setup(cause, "set that column of IBMSNAP_REGISTER to 0").about(&member.target.name));
             }
-            let keeps = is_captured && member.scope.kept.is_some() && !member.layout.into.is_keyless();
+            let keeps = is_captured && member.definition.filters.keep_rows() && !member.layout.into.is_keyless();
             if let Some(copy) = copy.filter(|copy| {
                 keeps && copy.loaded && !copy.has_gap && copy.view_hash == member.selection.origin.view_hash()
             }) && can_replay(place, copy)?

@@ -19,7 +19,7 @@ impl Loader<'_> {
                 target.execute_all(scope.owned.into_iter().chain(scope.kept).map(empty))?;
                 continue;
             }
-            let Some(kept) = scope.kept else {
+            let Some(kept) = scope.kept.filter(|_| member.definition.filters.keep_rows()) else {
                 self.run_whole(target, place).map_err(|error| {
                     error.context(format_args!("emptying table {}", member.target.name)).about(&member.target.name)
                 })?;

@@ -158,3 +158,11 @@ impl Expression {
         })
     }
 }
+
+/// The value, for the rows that meet the conditions. On others it may fail.
+pub(super) fn guarded(value: &Expression, conditions: &[Expression]) -> String {
+    conditions
+        .iter()
+        .rev()
+        .fold(value.sql(), |value, condition| format!("CASE WHEN {} THEN {value} END", condition.sql()))
+}

@@ -1,6 +1,6 @@
 //! What a member reads: a table, or a view in terms of the table under it.
 
-use super::expression::Expression;
+use super::expression::{Expression, guarded};
 use super::view::SimpleView;
 use capply_sql::control::registration::Registration;
 use capply_sql::control::shape::{Logging, Shape};
@@ -172,7 +172,7 @@ impl Origin {
         let rows = self.rows();
         for (column, value) in self.named.columns.iter_mut().zip(&self.values) {
             if column.kind == Kind::Any && column.declared.is_empty() && is_meant(value) {
-                *column = db.describe_values(&[value.sql()], &rows)?.remove(0).plain(&column.name);
+                *column = db.describe_values(&[guarded(value, &self.conditions)], &rows)?.remove(0).plain(&column.name);
             }
         }
         Ok(())

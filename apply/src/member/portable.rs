@@ -28,7 +28,7 @@ impl Member {
                     self.routes.iter().position(|route| route.selected.carries.as_ref() == Some(&source.name))?;
                 let target = &fields[field].column;
                 let has_same_values = match (source.kind, target.kind) {
-                    _ if are_alike => source.base == target.base && source.collation == target.collation,
+                    _ if are_alike && source.base == target.base => source.collation == target.collation,
                     (Kind::Integer { .. }, Kind::Integer { .. }) | (Kind::Text { .. }, Kind::Text { .. }) => {
                         source.loose_comparison.is_none() && target.loose_comparison.is_none()
                     }

@@ -1,7 +1,7 @@
 //! The source's half of a member: the value of each column and each filter, and what the source must log for them.
 
 use super::define::default_columns;
-use super::expression::Expression;
+use super::expression::{Expression, guarded};
 use super::origin::Origin;
 use capply_sql::control::registration::changed;
 use capply_sql::control::shape::{Logging, before_image};
@@ -54,8 +54,10 @@ pub struct Selection {
 impl Selection {
     /// Has the source check each expression. `to` is the target's dialect.
     pub fn new(db: &mut dyn Session, origin: Origin, member: &Member, to: &dyn Dialect) -> Result<Self> {
+        let conditions = Conditions::new(db, &origin, &member.filters)?;
         let listed = if member.columns.is_empty() { default_columns(&origin, to) } else { member.columns.clone() };
-        let mut columns: Vec<_> = listed.iter().enumerate().map(|column| select(db, &origin, column)).try_collect()?;
+        let mut columns: Vec<_> =
+            listed.iter().enumerate().map(|column| select(db, &origin, &conditions.subset, column)).try_collect()?;
         if let Some(twice) = columns.iter().map(|column| &column.target).duplicates().next() {
             return Err(Error::setup(
                 format!("two columns would both be {twice}"),
@@ -68,7 +70,7 @@ impl Selection {
             return Err(changed(&member.source, &format!("column {} was added", new.name)));
         }
         let is_keyless = choose_finders(&origin, &mut columns);
-        let conditions = Conditions::new(db, &origin, &member.filters)?;
+
         let is_stable = conditions.subset.iter().all(|condition| condition.is_stable(&origin.table, origin.dialect));
         let selection = Self { origin, columns, is_keyless, filters: member.filters.clone(), conditions, is_stable };
         selection.refuse_unregistered()?;
@@ -196,7 +198,12 @@ fn try_condition(db: &mut dyn Session, origin: &Origin, condition: &str, written
     db.execute(format!("SELECT 1 FROM {} WHERE 1 = 0 AND {condition}", origin.rows())).map(drop).map_err(refusal)
 }
 
-fn select(db: &mut dyn Session, origin: &Origin, (place, listed): (usize, &MemberColumn)) -> Result<Selected> {
+fn select(
+    db: &mut dyn Session,
+    origin: &Origin,
+    subset: &[Expression],
+    (place, listed): (usize, &MemberColumn),
+) -> Result<Selected> {
     let (named, dialect) = (&origin.named, origin.dialect);
     let written = Expression::parse(&listed.expression, dialect)?
         .ok_or_else(|| Error::setup(format!("column {} has no value", listed.target), "give it an expression"))?;
@@ -215,7 +222,7 @@ fn select(db: &mut dyn Session, origin: &Origin, (place, listed): (usize, &Membe
             let value = origin.resolve(&written)?;
             // A WHERE clause takes no aggregate, and no function that returns several rows.
             try_condition(db, origin, &format!("{} IS NULL", value.sql()), &written)?;
-            (db.describe_values(&[value.sql()], &origin.rows())?.remove(0).plain(&listed.target), value)
+            (db.describe_values(&[guarded(&value, subset)], &origin.rows())?.remove(0).plain(&listed.target), value)
         }
     };
     Ok(Selected {

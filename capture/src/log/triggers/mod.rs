@@ -147,8 +147,10 @@ impl Method for Triggers {
             ));
         }
         // A registration that is kept has been found sound, and SQLite's triggers always stage whole rows.
-        if source.log_state.is_some() && db.exists(db.dialect().find_table(&self.evictable(source.id)))? {
-            return Ok(Attachment::default());
+        if let Some(state) = source.log_state.clone()
+            && db.exists(db.dialect().find_table(&self.evictable(source.id)))?
+        {
+            return Ok(Attachment { state, ..Attachment::default() });
         }
         let (definition, name) = (self.definition(db, source, table)?, &table.name.name);
         let Stored { table_sql, interrupters, .. } =

@@ -15,7 +15,7 @@ pub(super) fn relations(db: &mut dyn Session, kind: &str) -> Result<Vec<TableNam
 /// An expression has no type, so its first values must say what it is meant to hold.
 pub(super) fn describe_values(db: &mut dyn Session, values: &[String], from: &str) -> Result<Vec<Column>> {
     let describe = |value| {
-        let sample = format!("SELECT typeof({value}) AS class FROM {from} LIMIT 100");
+        let sample = format!("SELECT typeof({value}) AS class FROM {from} LIMIT 1000");
         let classes = format!("SELECT DISTINCT class FROM ({sample}) WHERE class <> 'null' ORDER BY 1");
         let kind = match &db.query_map(classes, Row::get::<String>)?.join(" ")[..] {
             "integer" | "real" | "integer real" => Kind::Decimal { digits: None },
