@@ -133,7 +133,7 @@ fn ledgers(target: &Database, prefix: &str) -> Vec<String> {
 
 fn no_ledger_is_left(rig: &mut Rig, command: &str) {
     const PREFIXES: [&str; 2] = ["capply_owned_", "capply_kept_"];
-    share_a_target(rig, Known::ByKeys, &[]);
+    share_a_target(rig, Known::ByKeys, &[], KEEP_LARGE);
     send(rig, "DELETE FROM t WHERE id = 3");
     for prefix in PREFIXES {
         assert!(!ledgers(&rig.target, prefix).is_empty(), "there is no {prefix} table");
