@@ -1,9 +1,10 @@
 //! Compares a target with its source by reading both, with no help from the product.
 
 use crate::database::{Database, Engine};
+use crate::db2::in_user_schema;
 use crate::session::{Cell, Row};
 
-/// A user's table. On SQLite, and in PostgreSQL's `public`, the schema is empty.
+/// A user's table. On SQLite, in PostgreSQL's `public` and in the Db2 user's own schema, the schema is empty.
 #[derive(Clone, Debug)]
 pub struct Table {
     schema: String,
@@ -18,20 +19,30 @@ impl Table {
     pub fn sql_name(&self, database: &Database) -> String {
         match (self.schema.as_str(), database.engine()) {
             ("", _) => quote(&self.name),
-            (schema, Engine::Postgres) => format!("{}.{}", quote(schema), quote(&self.name)),
+            (schema, Engine::Postgres | Engine::Derby) => format!("{}.{}", quote(schema), quote(&self.name)),
             (schema, Engine::Sqlite) => quote(&format!("{schema}_{}", self.name)),
         }
+    }
+
+    fn as_spelled_in(&self, database: &Database) -> Self {
+        let tables = user_tables(database);
+        closest(&tables, |table| table.sql_name(database), &self.sql_name(database)).unwrap_or(self).clone()
     }
 }
 
 /// The tables that a database holds now. Partitions count as their root, and our own tables not at all.
 pub fn user_tables(database: &Database) -> Vec<Table> {
-    let rows = database.connect().rows(database.pick(
+    let rows = database.connect().rows(database.pick3(
         "SELECT CASE nspname WHEN 'public' THEN '' ELSE nspname::text END, relname
          FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
          WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^(pg_|asn|information_schema)'",
         "SELECT '', name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'
          AND name NOT LIKE 'ibmsnap%' AND name NOT LIKE 'capply%' AND sql NOT LIKE '%ibmsnap_commitseq%'",
+        &format!(
+            "SELECT CASE WHEN TABSCHEMA = CURRENT SCHEMA THEN '' ELSE RTRIM(TABSCHEMA) END, TABNAME FROM SYSCAT.TABLES
+             WHERE TYPE = 'T' AND TABSCHEMA NOT LIKE 'ASN%' AND {}",
+            in_user_schema("TABSCHEMA")
+        ),
     ));
     rows.iter().map(|row| Table { schema: row[0].to_string(), name: row[1].to_string() }).collect()
 }
@@ -45,30 +56,52 @@ pub fn assert_equal(source: &Database, target: &Database, tables: &[Table]) {
 
 /// Compares the source's columns by name, and the rows as a multiset.
 pub fn difference(source: &Database, target: &Database, table: &Table) -> Option<String> {
-    let columns = columns(source, table);
-    let read =
-        |database: &Database, sql: &str| database.connect().try_rows(&sql.replace("@table", &table.sql_name(database)));
+    // Db2 folds names to upper case, so with it on either side each database is asked for its own spelling.
+    let with_db2 = source.is_derby() || target.is_derby();
+    let sides = [source, target].map(|database| {
+        let table = if with_db2 { table.as_spelled_in(database) } else { table.clone() };
+        let own = if with_db2 || std::ptr::eq(database, source) { columns(database, &table) } else { Vec::new() };
+        (database, table, own)
+    });
+    let wanted = &sides[0].2;
+    if wanted.is_empty() {
+        return Some(format!("{}: the source has no such table", table.name));
+    }
+    let [source_side, target_side] = sides.each_ref().map(|(database, table, own)| {
+        let found: Vec<_> = wanted.iter().map(|column| closest(own, |own| own.name.clone(), &column.name)).collect();
+        let names = found.iter().zip(wanted).map(|(found, wanted)| quote(&found.unwrap_or(wanted).name));
+        Side {
+            database,
+            table: table.sql_name(database),
+            columns: names.collect::<Vec<_>>().join(", "),
+            pads: found.iter().map(|found| found.is_some_and(|column| column.pads_fraction)).collect(),
+        }
+    });
+    let columns = &source_side.columns;
     if source.is_postgres() && target.is_postgres() {
         // Large tables stay on their servers unless they differ.
-        let digest = format!("SELECT count(*), sum(hashtextextended(ROW({columns})::text, 0)) FROM @table");
-        if read(source, &digest).is_ok_and(|expected| read(target, &digest) == Ok(expected)) {
+        let digest = format!("count(*), sum(hashtextextended(ROW({columns})::text, 0))");
+        if source_side.read(&digest).is_ok_and(|expected| target_side.read(&digest) == Ok(expected)) {
             return None;
         }
     }
     // PostgreSQL gives a column one type where SQLite gives one to each value, so there only the spelling can agree.
-    let by_spelling = !source.is_postgres() && target.is_postgres();
-    let sorted = |database| {
-        let mut rows = read(database, &format!("SELECT {columns} FROM @table"))?;
+    // The same holds between Db2's types and any other engine's.
+    let across = source.engine() != target.engine();
+    let by_spelling = across && (with_db2 || target.is_postgres());
+    let sorted = |side: &Side| {
+        let mut rows = side.read(&side.columns)?;
         if by_spelling {
-            rows.iter_mut()
-                .flatten()
-                .filter(|cell| **cell != Cell::Null)
-                .for_each(|cell| *cell = Cell::Text(cell.to_string()));
+            for (at, cell) in rows.iter_mut().flat_map(|row| row.iter_mut().enumerate()) {
+                if *cell != Cell::Null {
+                    *cell = Cell::Text(spelling(cell, source_side.pads[at] || target_side.pads[at]));
+                }
+            }
         }
         rows.sort();
         Ok::<_, String>(rows)
     };
-    let problem = match (sorted(source), sorted(target)) {
+    let problem = match (sorted(&source_side), sorted(&target_side)) {
         (Ok(expected), Ok(actual)) if expected == actual => return None,
         (Ok(expected), Ok(actual)) => format!(
             "{} rows in the source, {} in the target\n  missing: {}\n  unexpected: {}",
@@ -82,17 +115,60 @@ pub fn difference(source: &Database, target: &Database, table: &Table) -> Option
     Some(format!("{} ({columns:.200}): {problem}", table.name))
 }
 
-fn columns(database: &Database, table: &Table) -> String {
+/// A table in one of the two databases, in that database's words.
+struct Side<'a> {
+    database: &'a Database,
+    table: String,
+    columns: String,
+    pads: Vec<bool>,
+}
+
+impl Side<'_> {
+    fn read(&self, list: &str) -> Result<Vec<Row>, String> {
+        self.database.connect().try_rows(&format!("SELECT {list} FROM {}", self.table))
+    }
+}
+
+struct Column {
+    name: String,
+    /// Db2 fills the fraction of a decimal or a timestamp with zeros, up to the column's scale.
+    pads_fraction: bool,
+}
+
+/// None if there is no such table.
+fn columns(database: &Database, table: &Table) -> Vec<Column> {
     let literal = |text: &str| format!("'{}'", text.replace('\'', "''"));
-    let names = database.lines(&database.pick(
+    let schema = if table.schema.is_empty() { "CURRENT SCHEMA".into() } else { literal(&table.schema) };
+    let rows = database.connect().rows(&database.pick3(
         format!(
-            "SELECT attname FROM pg_attribute WHERE attrelid = {}::regclass AND attnum > 0 AND NOT attisdropped
+            "SELECT attname, '' FROM pg_attribute WHERE attrelid = to_regclass({}) AND attnum > 0 AND NOT attisdropped
              ORDER BY attnum",
             literal(&table.sql_name(database))
         ),
-        format!("SELECT name FROM pragma_table_xinfo({})", literal(&table.name)),
+        format!("SELECT name, '' FROM pragma_table_xinfo({})", literal(&table.name)),
+        format!(
+            "SELECT COLNAME, TYPENAME FROM SYSCAT.COLUMNS WHERE TABSCHEMA = {schema} AND TABNAME = {} ORDER BY COLNO",
+            literal(&table.name)
+        ),
     ));
-    names.iter().map(|name| quote(name)).collect::<Vec<_>>().join(", ")
+    let pads = |kind: &Cell| matches!(kind.to_string().as_str(), "DECIMAL" | "TIMESTAMP");
+    rows.iter().map(|row| Column { name: row[0].to_string(), pads_fraction: pads(&row[1]) }).collect()
+}
+
+/// The item with this very name, or else one whose name differs only in case.
+fn closest<'a, T>(items: &'a [T], name_of: impl Fn(&T) -> String, name: &str) -> Option<&'a T> {
+    let exact = items.iter().find(|item| name_of(item) == name);
+    exact.or_else(|| items.iter().find(|item| name_of(item).to_uppercase() == name.to_uppercase()))
+}
+
+fn spelling(cell: &Cell, trim_fraction: bool) -> String {
+    let text = cell.to_string();
+    match text.rsplit_once('.') {
+        Some((_, fraction)) if trim_fraction && fraction.bytes().all(|digit| digit.is_ascii_digit()) => {
+            text.trim_end_matches('0').trim_end_matches('.').into()
+        }
+        _ => text,
+    }
 }
 
 /// A few of the sorted `rows` that `others` has fewer copies of.

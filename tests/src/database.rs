@@ -1,4 +1,4 @@
-//! A throwaway database on either engine. Each call uses a new connection, so none is lost in a crash.
+//! A throwaway database on any engine. Each call uses a new connection, so none is lost in a crash.
 
 use std::fs;
 use std::path::PathBuf;
@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use tempfile::TempDir;
 
+use crate::db2::{Db2, in_user_schema};
 use crate::poll::{PATIENCE, eventually, holds_within};
 use crate::server::Server;
 use crate::session::Session;
@@ -15,6 +16,8 @@ use crate::session::Session;
 pub enum Engine {
     Postgres,
     Sqlite,
+    /// Stands in for Db2, and is a real Db2 if `CAPPLY_TEST_DB2` names one.
+    Derby,
 }
 
 impl Engine {
@@ -22,6 +25,7 @@ impl Engine {
         match self {
             Self::Postgres => "pg",
             Self::Sqlite => "sqlite",
+            Self::Derby => "derby",
         }
     }
 }
@@ -29,6 +33,7 @@ impl Engine {
 enum Home {
     Server(Arc<Server>),
     Folder(TempDir),
+    Db2(Db2),
 }
 
 pub struct Database {
@@ -46,6 +51,10 @@ impl Database {
                 let database = Self { name: unique_name(), home: Home::Folder(folder) };
                 database.lines("PRAGMA journal_mode = WAL");
                 database
+            }
+            Engine::Derby => {
+                let name = unique_name();
+                Self { home: Home::Db2(Db2::new(&name)), name }
             }
         }
     }
@@ -68,6 +77,7 @@ impl Database {
         match self.home {
             Home::Server(_) => Engine::Postgres,
             Home::Folder(_) => Engine::Sqlite,
+            Home::Db2(_) => Engine::Derby,
         }
     }
 
@@ -75,22 +85,43 @@ impl Database {
         self.engine() == Engine::Postgres
     }
 
-    /// The one of two spellings that is this engine's.
+    pub fn is_derby(&self) -> bool {
+        self.engine() == Engine::Derby
+    }
+
+    /// The one of two spellings that is this engine's. Derby takes SQLite's, which is the plainer and the smaller.
     pub fn pick<T>(&self, postgres: T, sqlite: T) -> T {
         if self.is_postgres() { postgres } else { sqlite }
+    }
+
+    pub fn pick3<T>(&self, postgres: T, sqlite: T, db2: T) -> T {
+        if self.is_derby() { db2 } else { self.pick(postgres, sqlite) }
+    }
+
+    /// Where a table with a bare name lives, as the control tables spell it.
+    pub fn default_schema(&self) -> String {
+        if self.is_derby() { self.line("VALUES RTRIM(CURRENT SCHEMA)") } else { self.pick("public", "").into() }
+    }
+
+    /// The choice of driver, and faults to order.
+    pub fn db2(&self) -> &Db2 {
+        match &self.home {
+            Home::Db2(db2) => db2,
+            _ => panic!("{} is not Db2", self.engine().label()),
+        }
     }
 
     pub fn server(&self) -> &Arc<Server> {
         match &self.home {
             Home::Server(server) => server,
-            Home::Folder(_) => panic!("SQLite has no server"),
+            _ => panic!("{} has no PostgreSQL server", self.engine().label()),
         }
     }
 
     pub fn file(&self) -> PathBuf {
         match &self.home {
-            Home::Server(_) => panic!("a PostgreSQL database is not a file"),
             Home::Folder(folder) => folder.path().join(&self.name).with_extension("db"),
+            _ => panic!("only a SQLite database is a file"),
         }
     }
 
@@ -98,6 +129,7 @@ impl Database {
         match &self.home {
             Home::Server(_) => self.url_as("postgres"),
             Home::Folder(_) => format!("sqlite:{}", self.file().display()),
+            Home::Db2(db2) => db2.url(),
         }
     }
 
@@ -114,6 +146,7 @@ impl Database {
         match &self.home {
             Home::Server(server) => server.connect(&self.name),
             Home::Folder(_) => Session::sqlite(&self.file()),
+            Home::Db2(db2) => db2.connect().map(Session::Db2),
         }
     }
 
@@ -131,7 +164,7 @@ impl Database {
         session
     }
 
-    /// Several statements are one transaction on PostgreSQL, and one each on SQLite.
+    /// Several statements are one transaction on PostgreSQL, and one each elsewhere.
     #[track_caller]
     pub fn run(&self, sql: &str) {
         self.connect().run(sql);
@@ -175,6 +208,9 @@ impl Database {
 
     /// All schemas, tables, triggers, functions, publications and slots that the engine did not make itself.
     pub fn objects(&self) -> Vec<String> {
+        if self.is_derby() {
+            return self.db2_objects();
+        }
         self.lines(self.pick(
             "SELECT nspname::text FROM pg_namespace WHERE oid >= 16384 AND nspname !~ '^pg_'
              UNION ALL SELECT relname FROM pg_class WHERE oid >= 16384 AND relname !~ '^pg_toast'
@@ -186,8 +222,24 @@ impl Database {
         ))
     }
 
+    /// In lower case, as the other engines have them. The indexes that the system named are left out.
+    fn db2_objects(&self) -> Vec<String> {
+        let queries = [
+            ("SCHEMANAME", "RTRIM(SCHEMANAME) FROM SYSCAT.SCHEMATA WHERE SCHEMANAME <> CURRENT SCHEMA AND"),
+            ("TABSCHEMA", "TABNAME FROM SYSCAT.TABLES WHERE"),
+            ("INDSCHEMA", "INDNAME FROM SYSCAT.INDEXES WHERE INDNAME NOT LIKE 'SQL%' AND"),
+            ("TRIGSCHEMA", "TRIGNAME FROM SYSCAT.TRIGGERS WHERE"),
+            ("SEQSCHEMA", "SEQNAME FROM SYSCAT.SEQUENCES WHERE SEQNAME NOT LIKE 'SQL%' AND"),
+        ];
+        let mut session = self.connect();
+        let names = queries.map(|(schema, query)| session.lines(&format!("SELECT {query} {}", in_user_schema(schema))));
+        let mut names: Vec<_> = names.iter().flatten().map(|name| name.to_lowercase()).collect();
+        names.sort();
+        names
+    }
+
     pub fn has_table(&self, table: &str) -> bool {
-        self.connect().try_rows(&format!("SELECT 1 FROM {table} LIMIT 0")).is_ok()
+        self.connect().try_rows(&format!("SELECT 1 FROM {table} WHERE 1 = 0")).is_ok()
     }
 
     /// On PostgreSQL this copies the whole server. Nothing else may be connected.
@@ -198,6 +250,7 @@ impl Database {
                 self.empty_write_ahead_log();
                 fs::copy(self.file(), self.file().with_extension("backup")).unwrap();
             }
+            Home::Db2(db2) => _ = db2.command("back-up", &[]),
         }
     }
 
@@ -208,6 +261,7 @@ impl Database {
                 self.empty_write_ahead_log();
                 fs::rename(self.file().with_extension("backup"), self.file()).unwrap();
             }
+            Home::Db2(db2) => _ = db2.command("restore", &[]),
         }
     }
 
@@ -233,7 +287,7 @@ impl Drop for Database {
     }
 }
 
-/// A table `s` with the integers `i` from `first` to `last`, for either engine.
+/// A table `s` with the integers `i` from `first` to `last`, for any engine.
 pub fn series(first: u64, last: u64) -> String {
     format!(
         "(WITH RECURSIVE r(i) AS (SELECT {first} UNION ALL SELECT i + 1 FROM r WHERE i < {last}) SELECT i FROM r) AS s"

@@ -4,6 +4,7 @@ pub mod bank;
 pub mod checker;
 pub mod cli;
 pub mod database;
+pub mod db2;
 pub mod poll;
 pub mod process;
 pub mod proxy;

@@ -180,7 +180,8 @@ impl Rig {
     /// The quoted name of a table's CD table.
     #[track_caller]
     pub fn cd_table(&self, table: &str) -> String {
-        let name = self.source.pick(r#"'"' || cd_owner || '"."' || cd_table || '"'"#, r#"'"' || cd_table || '"'"#);
+        let qualified = r#"'"' || cd_owner || '"."' || cd_table || '"'"#;
+        let name = self.source.pick3(qualified, r#"'"' || cd_table || '"'"#, qualified);
         self.source.line(&format!("SELECT {name} FROM ibmsnap_register WHERE source_table = '{table}'"))
     }
 

@@ -1,4 +1,4 @@
-//! One connection to either engine, giving values in a form that compares across engines.
+//! One connection to any engine, giving values in a form that compares across engines.
 
 use std::fmt;
 use std::path::Path;
@@ -7,6 +7,7 @@ use postgres::types::Type;
 use postgres::{NoTls, SimpleQueryMessage};
 use rusqlite::types::ValueRef;
 
+use crate::db2::Db2Session;
 use crate::poll::PATIENCE;
 
 /// Neither output nor commits depend on a server's defaults, and control tables have the same bare names as on SQLite.
@@ -29,8 +30,12 @@ pub enum Cell {
 pub type Row = Vec<Cell>;
 
 impl Cell {
-    fn real(value: f64) -> Self {
+    pub(crate) fn real(value: f64) -> Self {
         if value.is_nan() { Self::Text("NaN".into()) } else { Self::Real(format!("{value:?}")) }
+    }
+
+    pub(crate) fn blob(bytes: &[u8]) -> Self {
+        Self::Blob(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
     }
 
     fn from_postgres(text: Option<&str>, kind: &Type) -> Self {
@@ -50,7 +55,7 @@ impl Cell {
             ValueRef::Integer(value) => Self::Integer(value),
             ValueRef::Real(value) => Self::real(value),
             ValueRef::Text(bytes) => Self::Text(String::from_utf8_lossy(bytes).into()),
-            ValueRef::Blob(bytes) => Self::Blob(bytes.iter().map(|byte| format!("{byte:02x}")).collect()),
+            ValueRef::Blob(bytes) => Self::blob(bytes),
         }
     }
 }
@@ -68,6 +73,7 @@ impl fmt::Display for Cell {
 pub enum Session {
     Postgres(Box<postgres::Client>),
     Sqlite(rusqlite::Connection),
+    Db2(Db2Session),
 }
 
 impl Session {
@@ -88,6 +94,7 @@ impl Session {
         match self {
             Self::Postgres(client) => client.batch_execute(sql).map_err(describe),
             Self::Sqlite(connection) => connection.execute_batch(sql).map_err(describe),
+            Self::Db2(session) => session.run(sql).map(drop),
         }
     }
 
@@ -112,6 +119,7 @@ impl Session {
         match self {
             Self::Postgres(client) => postgres_rows(client, sql).map_err(describe),
             Self::Sqlite(connection) => sqlite_rows(connection, sql).map_err(describe),
+            Self::Db2(session) => session.run(sql),
         }
     }
 
