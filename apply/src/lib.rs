@@ -17,6 +17,8 @@ mod target;
 
 pub use member::create::{Ddl, refuse_long_names, run_ddl, target_ddl};
 pub use member::define::{Names, carry_name, default_columns, default_target};
-pub use member::{Expression, Members, Origin, Selection, is_covered, refuse_rows, refuse_same_table, select_all};
+pub use member::{
+    Expression, Members, Origin, Selection, first_uncovered, refuse_rows, refuse_same_table, select_all, stands_for,
+};
 pub use schedule::{LoadProgress, Options, run};
 pub use target::indexes::restore_indexes;

@@ -4,6 +4,7 @@ mod choice;
 mod scenario;
 
 mod chaos;
+mod choice_traps;
 mod columns;
 mod commands;
 mod control_tables;
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
         chaos::add,
         standbys::add,
         harness::add,
+        choice_traps::add,
         columns::add,
         commands::add,
         control_tables::add,

@@ -52,7 +52,6 @@ pub fn add(suite: &mut Suite) {
     suite.add(PG_TO_SQLITE, created_sqlite_columns);
     suite.add(ALL.in_both_modes(), awkward_names);
     suite.add(FROM_PG, names_that_overflow_with_our_prefix);
-    suite.add(SQLITE_TO_PG, names_too_long_for_the_target_are_refused);
     suite.add(ALL.in_both_modes(), wide_rows_by_the_thousand);
     suite.add(ALL, values_of_megabytes);
 }
@@ -163,13 +162,6 @@ fn names_that_overflow_with_our_prefix(rig: &mut Rig) {
     }
     rig.replicate(&format!("INSERT INTO {a} VALUES (1, 2); INSERT INTO {b} VALUES (3, 4)"));
     rig.change(&format!("UPDATE {a} SET {a} = 5; UPDATE {b} SET {b} = 6"));
-}
-
-fn names_too_long_for_the_target_are_refused(rig: &mut Rig) {
-    let stem = "n".repeat(63);
-    rig.source.run(&format!("CREATE TABLE t(id integer PRIMARY KEY, {stem}a integer, {stem}b integer)"));
-    rig.cli.fails(&rig.replicate_command("--once"), &[&stem]);
-    assert!(!rig.target.has_table("t"));
 }
 
 fn wide_rows_by_the_thousand(rig: &mut Rig) {

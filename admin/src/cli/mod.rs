@@ -73,7 +73,7 @@ pub enum Command {
     Set(SetCommand),
     /// Define the members of a set
     #[command(subcommand)]
-    Member(MemberCommand),
+    Member(Box<MemberCommand>),
     /// Run Capture
     Capture {
         source: String,

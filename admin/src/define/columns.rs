@@ -2,7 +2,7 @@
 
 use super::choices::tidy;
 use crate::cli::Choices;
-use capply_apply::{Expression, Origin, carry_name, default_columns, is_covered};
+use capply_apply::{Expression, Origin, carry_name, default_columns, first_uncovered, stands_for};
 use capply_sql::control::shape::before_image;
 use capply_sql::control::subscription::{ColumnKind, Member, MemberColumn};
 use capply_sql::data::{Column, NamePart, parse_name, quote};
@@ -30,21 +30,34 @@ impl<'a> Columns<'a> {
         Self { member, origin, from, to, renamed: Vec::new() }
     }
 
-    /// Gives a member that carries every column those that the source has now, and its key.
-    pub fn follow_source(&mut self) {
+    /// Gives a member that carries every column those that the source has now, and its key if it had
+    /// `old_key`.
+    pub fn follow_source(&mut self, old_key: &[String]) {
         let (origin, member) = (self.origin, &mut *self.member);
         if !member.all_columns {
             return;
         }
         member.columns.retain(|column| column.kind != ColumnKind::After || origin.carried_by(column).is_some());
+        let sources = |member: &Member| {
+            member.columns.iter().map(|column| stands_for(origin, member, column).cloned()).collect_vec()
+        };
+        let had = sources(member);
+        let has_own_key = member
+            .columns
+            .iter()
+            .zip(&had)
+            .any(|(column, source)| column.is_key != source.as_ref().is_some_and(|name| old_key.contains(name)));
         let defaults = origin.named.columns.iter().zip(default_columns(origin, self.to));
-        let new = defaults.filter(|(column, _)| !is_covered(origin, column, &member.columns, self.to)).collect_vec();
-        member.columns.extend(new.into_iter().map(|(_, column)| column));
-        let is_in_key = |column: &MemberColumn| origin.carried_by(column).is_some_and(|c| origin.key.contains(&c.name));
-        if !origin.key.is_empty()
-            && member.columns.iter().filter(|column| is_in_key(column)).count() == origin.key.len()
-        {
-            member.columns.iter_mut().for_each(|column| column.is_key = is_in_key(column));
+        member
+            .columns
+            .extend(defaults.filter(|(column, _)| !had.contains(&Some(column.name.clone()))).map(|(_, column)| column));
+        for (at, source) in sources(member).into_iter().enumerate() {
+            let is_key = &mut member.columns[at].is_key;
+            *is_key = if has_own_key {
+                *is_key && at < had.len()
+            } else {
+                source.is_some_and(|name| origin.key.contains(&name))
+            };
         }
     }
 
@@ -70,10 +83,20 @@ impl<'a> Columns<'a> {
             let cause = format!("the columns leave out part of the key of {source}");
             return Err(Error::setup(cause, "carry the whole key, or choose another with --key"));
         }
-        let Self { member, origin, to, renamed, .. } = self;
-        member.types.retain(|name, _| member.columns.iter().any(|column| column.target == *name));
-        member.all_columns = member.all_columns
-            && origin.named.columns.iter().all(|column| is_covered(origin, column, &member.columns, to));
+        let Self { member, origin, from, renamed, .. } = self;
+        let is_listed = |name: &String, _: &mut String| member.columns.iter().any(|column| column.target == *name);
+        [&mut member.types, &mut member.masks].into_iter().for_each(|map| map.retain(is_listed));
+        member.all_columns &= first_uncovered(origin, member, &member.columns).is_none();
+        let is_shown = |masked: &&String| {
+            let image = quote(&before_image(&origin.before_prefix(), masked, from));
+            member.columns.iter().any(|column| column.kind == ColumnKind::Before && column.expression == image)
+        };
+        if let Some(masked) = member.masks.values().find(is_shown) {
+            return Err(Error::setup(
+                format!("the before-image of {masked} would show what its mask hides"),
+                "leave it out of --before-image",
+            ));
+        }
         Ok(renamed)
     }
 
@@ -85,7 +108,7 @@ impl<'a> Columns<'a> {
         chosen.extend(origin.named.columns.iter().filter(|_| self.member.all_columns));
         let mut rest = std::mem::take(&mut self.member.columns);
         for column in chosen.into_iter().unique_by(|column| &column.name) {
-            let is_it = |listed: &MemberColumn| is_covered(origin, column, std::slice::from_ref(listed), self.to);
+            let is_it = |listed: &MemberColumn| stands_for(origin, self.member, listed) == Some(&column.name);
             let default = || defaults.iter().find(|default| default.expression == quote(&column.name)).cloned();
             let listed = rest.iter().position(is_it).map(|at| rest.remove(at));
             self.member.columns.extend(listed.or_else(|| Some(MemberColumn { is_key: false, ..default()? })));
@@ -115,6 +138,11 @@ impl<'a> Columns<'a> {
         let (kind, expression) = (ColumnKind::Computed, tidy(value, EXPRESSION_BYTES, self.from)?);
         match (self.place(&name), expression) {
             (Ok(at), Some(expression)) => {
+                let (target, masked) = (
+                    self.member.columns[at].target.clone(),
+                    stands_for(self.origin, self.member, &self.member.columns[at]).cloned(),
+                );
+                self.member.masks.extend(masked.map(|masked| (target, masked)));
                 self.member.columns[at] = MemberColumn { kind, expression, ..self.member.columns[at].clone() };
             }
             (Err(_), Some(expression)) => {
@@ -135,8 +163,10 @@ impl<'a> Columns<'a> {
         let (name, new) = assignment(text, FORM)?;
         let (at, new) = (self.place(&name)?, one_name(new, FORM)?.spelled(self.to));
         let old = std::mem::replace(&mut self.member.columns[at].target, new.clone());
-        if let Some(declared) = self.member.types.remove(&old) {
-            self.member.types.insert(new.clone(), declared);
+        for map in [&mut self.member.types, &mut self.member.masks] {
+            if let Some(value) = map.remove(&old) {
+                map.insert(new.clone(), value);
+            }
         }
         self.renamed.push((old, new));
         Ok(())
@@ -174,7 +204,7 @@ impl<'a> Columns<'a> {
             .or_else(|| {
                 columns
                     .iter()
-                    .position(|column| source.is_some() && self.origin.carried_by(column).map(|c| &c.name) == source)
+                    .position(|column| source.is_some() && stands_for(self.origin, self.member, column) == source)
             })
             .or_else(|| columns.iter().position(|column| column.target.eq_ignore_ascii_case(&spelled)))
             .ok_or_else(|| {

@@ -6,8 +6,9 @@ use crate::cli::Choices;
 use crate::output::say;
 use capply_apply::{Ddl, Members, Origin, Selection, refuse_long_names, run_ddl, select_all, target_ddl};
 use capply_capture::{Registrar, Request};
+use capply_sql::control::progress::{Ledger, set_owns};
 use capply_sql::control::registration::{Registration, State};
-use capply_sql::control::subscription::{Existing, Member, MemberState};
+use capply_sql::control::subscription::{Existing, Member, MemberColumn, MemberState};
 use capply_sql::control::{Part, Schema};
 use capply_sql::data::{Column, Table, TableName, quote};
 use capply_sql::{Error, Result};
@@ -52,12 +53,31 @@ impl OpenSet {
             true => Origin::captured(db, source, |table| registrations.get(&table.name))?,
             false => Origin::refresh_only(db, source)?,
         };
+        let before = member.columns.clone();
         let mut columns = Columns::of(&mut member, &origin, [db.dialect(), to]);
         if follows_source {
-            columns.follow_source();
+            columns.follow_source(
+                registrations
+                    .get(&origin.table.name)
+                    .map_or(&origin.key, |old| if origin.views.is_empty() { &old.shape.key } else { &origin.key }),
+            );
         }
         let renamed = columns.choose(choices)?;
         member.all_columns &= origin.shape.as_ref().is_some_and(|shape| !shape.listed);
+        let finders = |columns: &[MemberColumn]| {
+            let is_keyless = !columns.iter().any(|column| column.is_key);
+            columns
+                .iter()
+                .filter(|column| column.is_key || is_keyless)
+                .map(|column| column.expression.clone())
+                .sorted()
+                .collect_vec()
+        };
+        if member.filters.keep_rows() && !before.is_empty() && finders(&before) != finders(&member.columns) {
+            let cause =
+                format!("the rows that {} keeps could not be told from the source's by another key", member.target);
+            return Err(Error::setup(cause, "leave the key as it is, or add the table again with a new target"));
+        }
         let selection = Selection::new(db, origin, &member, to)?;
         Ok(Draft { member, selection, target, alterations: Vec::new(), renamed })
     }
@@ -132,19 +152,39 @@ impl OpenSet {
         self.target.allow_concurrency().map(|_| notes)
     }
 
+    /// A renamed column may be named in the condition for the member's rows, and in its ledgers.
+    fn rename_in_scope(&mut self, draft: &mut Draft) -> Result<()> {
+        let (schema, id, table) = (Schema::asn(self.target.dialect()), self.set.id.clone(), &draft.member.target);
+        let ledgers = self.target.describe(&Ledger::ALL.map(|ledger| ledger.table(&schema, &id, table)))?;
+        let mut owns = self.copies()?.into_iter().find(|copy| copy.table == *table).and_then(|copy| copy.owns);
+        for (old, new) in &draft.renamed {
+            let listing = ledgers.iter().flatten().filter(|ledger| ledger.column(old).is_some());
+            draft.alterations.extend(listing.map(|ledger| schema.dialect().rename_column(&ledger.name, old, new)));
+            for alias in ["t", "l"] {
+                owns = owns
+                    .map(|owns| owns.replace(&format!("{alias}.{}", quote(old)), &format!("{alias}.{}", quote(new))));
+            }
+        }
+        let owns = owns.filter(|_| !draft.renamed.is_empty());
+        draft.alterations.extend(owns.map(|owns| set_owns(&schema, &id, table, Some(&owns)).inlined(schema.dialect())));
+        Ok(())
+    }
+
     /// Adds and renames the target's columns, and lets those that `before` fed and the draft does not be NULL.
-    pub(super) fn plan_alterations(&self, draft: &mut Draft, before: &Member) -> Result<()> {
+    pub(super) fn plan_alterations(&mut self, draft: &mut Draft, before: &Member) -> Result<()> {
+        self.rename_in_scope(draft)?;
         let (Some(target), to) = (&mut draft.target, self.target.dialect()) else { return Ok(()) };
         let (wanted, table) = (draft.selection.target_columns(&draft.member, to), target.name.quoted());
         refuse_long_names(wanted.iter().map(|column| &column.name), to)?;
-        let mut alter = |action: String| draft.alterations.push(format!("ALTER TABLE {table} {action}"));
+
         for (old, new) in &draft.renamed {
             let is_free = target.columns.iter().all(|column| column.name != *new);
             if let Some(column) = target.columns.iter_mut().find(|column| is_free && column.name == *old) {
-                alter(format!("RENAME COLUMN {} TO {}", quote(old), quote(new)));
+                draft.alterations.push(to.rename_column(&target.name, old, new));
                 column.name.clone_from(new);
             }
         }
+        let mut alter = |action: String| draft.alterations.push(format!("ALTER TABLE {table} {action}"));
         for column in &wanted {
             let chosen = |member: &Member| member.types.get(&column.name).cloned();
             let is_renamed = draft.renamed.iter().any(|(_, new)| *new == column.name);

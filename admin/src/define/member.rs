@@ -83,7 +83,14 @@ impl OpenSet {
             let Draft { member, .. } = draft;
             let is_due =
                 (may_load && holds_other_rows(draft, before)) || (member.is_captured() && !before.is_captured());
-            let reloads = is_due && matches!(before.state, MemberState::Loaded | MemberState::Synchronised);
+            let will_load = before.state == MemberState::New && before.existing != Existing::Keep;
+            let reloads = is_due && !will_load && before.state != MemberState::Disabled;
+            if member.masks != before.masks && (member.filters.keep_rows() || before.filters.keep_rows()) {
+                news.push(format!(
+                    "the rows that {} has kept are not loaded again, and keep their values",
+                    member.target
+                ));
+            }
             statements.extend(member.store(schema, id, true));
             statements.extend(reloads.then(|| member.request_reload(schema, id)).into_iter().flatten());
             news.push(format!(

@@ -43,8 +43,7 @@ impl Loader<'_> {
                     }
                     None => String::new(),
                 };
-                // No ledger lists the rows of a table that is taken as it is.
-                let owns = member.scope.subset.clone().filter(|_| !is_taken_as_it_is || member.scope.owned.is_none());
+                let owns = member.scope.subset.clone();
                 let (start, view_hash) = (replayed.and_then(|copy| copy.start), member.selection.origin.view_hash());
                 copies.push(TableCopy { start, owns, view_hash, ..TableCopy::new(&set.id, name, &map_id) });
             }

@@ -21,6 +21,11 @@ pub fn map(selection: &Selection, target: &Table, to: &dyn Dialect) -> Result<(V
     }
     let mut key = pairs.iter().filter(|(selected, _)| selected.is_finder && !selection.is_keyless);
     key.try_for_each(|(selected, column)| check_key(&selected.column, column, target))?;
+    if let Some((_, column)) = pairs.iter().find(|(selected, column)| column.generated && selected.carries.is_none()) {
+        let cause =
+            format!("{}.{} is generated on the target, and cannot take a computed value", target.name, column.name);
+        return Err(Error::setup(cause, "make it an ordinary column there"));
+    }
     pairs.retain(|(_, column)| !column.generated);
     let key_width = pairs.iter().filter(|(selected, _)| selected.is_finder).count();
     if key_width == 0 {

@@ -11,7 +11,8 @@ const STABLE_WORDS: &str = "AND OR NOT IN IS NULL BETWEEN TRUE FALSE UNKNOWN LIK
     THEN ELSE END CAST AS DISTINCT FROM FOR ANY ALL ARRAY COLLATE NOCASE BINARY ISNULL NOTNULL BOTH LEADING TRAILING
     COALESCE NULLIF IFNULL IIF GREATEST LEAST ABS MOD ROUND FLOOR CEIL CEILING SIGN TRUNC LOWER UPPER LCASE UCASE LENGTH
     CHAR_LENGTH OCTET_LENGTH SUBSTR SUBSTRING LEFT RIGHT TRIM LTRIM RTRIM BTRIM REPLACE POSITION STRPOS INSTR LOCATE CONCAT
-    STARTS_WITH SPLIT_PART MD5 HASHTEXT HEX TYPEOF JSON_EXTRACT EXTRACT DATE_TRUNC DATE_PART YEAR MONTH DAY HOUR
+    STARTS_WITH SPLIT_PART MD5 SHA256 ENCODE HASHTEXT HEX REPEAT LPAD RPAD REGEXP_REPLACE TRANSLATE
+    ASCII UNICODE TYPEOF JSON_EXTRACT EXTRACT DATE_TRUNC DATE_PART YEAR MONTH DAY HOUR
     SMALLINT INT INTEGER BIGINT NUMERIC DECIMAL REAL DOUBLE PRECISION BOOLEAN CHAR CHARACTER VARYING VARCHAR TEXT
     TIMESTAMP TIMESTAMPTZ TIME WITH WITHOUT ZONE INTERVAL DATE";
 const CLOCK_TEXTS: [&str; 4] = ["'now'", "'today'", "'yesterday'", "'tomorrow'"];
@@ -117,28 +118,51 @@ impl Expression {
         self.names(dialect).filter_map(|name| table.column(&name)).unique_by(|column| &column.name).collect()
     }
 
-    /// Puts `value` in place of each column of `table` for which it gives one. A whole row is spelled out.
+    /// Puts `value` in place of each column of `table` for which it gives one, told whether the name is bare.
+    /// A whole row is spelled out.
     pub(super) fn substitute(
         &self,
         table: &Table,
         dialect: &dyn Dialect,
-        value: impl Fn(&Column) -> Option<Self>,
+        value: impl Fn(&Column, bool) -> Option<Self>,
     ) -> Result<Self> {
         let operand = |value: Self| if value.0.len() == 3 && value.0[1].is(".") { value.text() } else { value.sql() };
         let row = |is_named: bool| {
             let item = |column: &Column| {
                 let name = if is_named { format!(" AS {}", Token::quoted(&column.name).text) } else { String::new() };
-                operand(value(column).unwrap_or_else(|| Self::column(table, &column.name))) + &name
+                operand(value(column, false).unwrap_or_else(|| Self::column(table, &column.name))) + &name
             };
             table.columns.iter().map(item).join(", ")
         };
         let text = self.parts(table, dialect).into_iter().map(|(tokens, part)| match part {
-            Part::Column(column) if let Some(value) = value(column) => format!(" {} ", operand(value)),
+            Part::Column(column) if let Some(value) = value(column, tokens.len() == 1) => {
+                format!(" {} ", operand(value))
+            }
             Part::Row { is_spread: true } => row(false),
             Part::Row { is_spread: false } => format!(" (SELECT capply_row FROM (SELECT {}) AS capply_row)", row(true)),
             _ => " ".repeat(tokens[0].is_spaced.into()) + &spell(tokens),
         });
         token::tokens(&text.collect::<String>(), dialect).map(Self)
+    }
+
+    /// A bare name in a subquery that may mean the table's row, or a column for which `is_as_it_is` fails.
+    pub(super) fn ambiguous_name(
+        &self,
+        table: &Table,
+        dialect: &dyn Dialect,
+        is_as_it_is: impl Fn(&str) -> bool,
+    ) -> Option<String> {
+        let parts = self.parts(table, dialect);
+        parts.iter().tuple_windows().find_map(|((before, _), (tokens, part), (after, _))| {
+            let before = before.last()?;
+            let is_bare = matches!(part, Part::Other)
+                && tokens.len() == 1
+                && !before.is(". :: AS FROM JOIN")
+                && !after[0].is(". (");
+            let name = tokens[0].name(dialect).filter(|_| is_bare)?;
+            let is_row = before.is("(") && name.eq_ignore_ascii_case(&table.name.name);
+            table.column(&name).map_or(is_row, |column| !is_as_it_is(&column.name)).then_some(name)
+        })
     }
 
     /// Whether it is known to depend on the row alone.

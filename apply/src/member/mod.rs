@@ -16,7 +16,7 @@ mod view;
 pub use expression::Expression;
 pub use origin::Origin;
 pub use projection::{Stretch, Trailer};
-pub use selection::{Selection, is_covered};
+pub use selection::{Selection, first_uncovered, stands_for};
 pub use set::{Members, refuse_rows, refuse_same_table, select_all};
 
 use crate::plan::Layout;

@@ -86,7 +86,29 @@ impl Origin {
 
     /// An expression over the named columns, as one over the table's.
     pub(super) fn resolve(&self, expression: &Expression) -> Result<Expression> {
-        expression.substitute(&self.named, self.dialect, |column| self.value(&column.name).cloned())
+        let is_as_it_is = |name: &str| {
+            self.value(name)
+                .and_then(|value| value.as_column(&self.table, self.dialect))
+                .is_some_and(|column| column.name == name)
+        };
+        if let Some(name) = expression.ambiguous_name(&self.named, self.dialect, is_as_it_is) {
+            let table = &self.named.name.name;
+            let cause =
+                format!("{name}, in a subquery of {}, could be {table}'s or the subquery's own", expression.text());
+            return Err(Error::setup(
+                cause,
+                format!("write its table's name before it, as in {table}.{name} or {table}.*"),
+            ));
+        }
+        // A bare word may as well be a keyword, so it stays wherever it can.
+        expression.substitute(&self.named, self.dialect, |column, is_bare| {
+            self.value(&column.name).filter(|_| !(is_bare && is_as_it_is(&column.name))).cloned()
+        })
+    }
+
+    /// The same with every name qualified, so that it can stand inside a subquery.
+    fn qualify(&self, expression: &Expression) -> Result<Expression> {
+        expression.substitute(&self.named, self.dialect, |column, _| self.value(&column.name).cloned())
     }
 
     pub(super) fn value(&self, column: &str) -> Option<&Expression> {
@@ -125,12 +147,12 @@ impl Origin {
         under.named.name.name.clone_from(&view.alias);
         let Some(values) = view.values(&named, &under.named, dialect) else { return Ok(None) };
         let mut origin = Self {
-            values: values.iter().map(|value| under.resolve(value)).try_collect()?,
+            values: values.iter().map(|value| under.qualify(value)).try_collect()?,
             views: [&under.views[..], &[(named.name.clone(), named.form.clone())]].concat(),
             named,
             ..under.clone()
         };
-        origin.conditions.extend(view.condition.map(|condition| under.resolve(&condition)).transpose()?);
+        origin.conditions.extend(view.condition.map(|condition| under.qualify(&condition)).transpose()?);
         // A WHERE clause takes no aggregate, and no function that returns several rows.
         let tests = origin.values.iter().map(|value| format!("{} IS NULL", value.sql())).join(" OR ");
         match db.execute(format!("SELECT 1 FROM {} WHERE 1 = 0 AND ({tests})", origin.rows())) {

@@ -254,18 +254,18 @@ impl<'a> Layers<'a> {
         };
         let inserts = || allows(Operation::Insert).chain(insert.iter().map(Expression::sql));
         let (inserted, is_in) = (choose(inserts(), "'I'", "'-'"), || subset.iter().map(Expression::sql));
-        let old_subset = || subset.iter().filter(|_| *is_stable);
+        let old_subset = || subset.iter().filter(|_| self.selection.judges_old_row());
         let was_in = || old_subset().map(of_old_row);
         let removed = choose(allows(Operation::Delete).chain(delete.iter().map(of_old_row)), "'D'", "'K'");
-        let removed = choose(was_in(), &removed, "'-'");
+        let removed = choose(was_in().filter(|_| *is_stable), &removed, "'-'");
         let stayed = choose(was_in(), &choose(update_old.iter().map(of_old_row), "'U'", "'-'"), "'I'");
         let of_update = |value: &str| format!("CASE WHEN capply_op = 'U' THEN {value} END");
         let values =
             vec![(of_update(&stayed), "capply_stayed".to_owned()), (of_update(&removed), "capply_left".to_owned())];
         self.add(Image::Old, old_subset().chain(update_old).chain(delete), values);
 
-        let updated = if *is_stable { "'U'".to_owned() } else { choose(inserts(), "'M'", "'U'") };
-        let updated = choose(allows(Operation::Update).chain(update_new.iter().map(Expression::sql)), &updated, "'-'");
+        let updated = if self.selection.judges_old_row() { "'U'" } else { "'M'" };
+        let updated = choose(allows(Operation::Update).chain(update_new.iter().map(Expression::sql)), updated, "'-'");
         let within = format!("CASE capply_stayed WHEN 'I' THEN {inserted} WHEN 'U' THEN {updated} ELSE '-' END");
         let verdict = format!(
             "CASE capply_op WHEN 'I' THEN {} WHEN 'U' THEN {} WHEN 'D' THEN {removed} WHEN 'T' THEN {} ELSE capply_op END",

@@ -64,7 +64,8 @@ impl Member {
         let removable = Some(removable).filter(|condition| !condition.is_empty());
         let layout = &mut self.layout;
         layout.may_hold_rows |= keeps;
-        layout.into.guard = removable.clone().filter(|_| layout.upserts && !layout.into.is_keyless());
+        layout.reads_ledgers = keeps || is_named;
+        layout.into.guard = removable.clone().filter(|_| layout.may_lack_rows && !layout.into.is_keyless());
         if let Some(removable) = &removable {
             self.layout.on_truncate = Verb::Run(format!("DELETE FROM {} WHERE {removable}", self.target_rows()));
         }

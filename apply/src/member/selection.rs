@@ -9,6 +9,7 @@ use capply_sql::control::subscription::{ColumnKind, Filters, Member, MemberColum
 use capply_sql::data::{Column, Table, quote};
 use capply_sql::engine::{Dialect, Session};
 use capply_sql::{Error, Result};
+use foldhash::HashSet;
 use itertools::Itertools;
 
 #[derive(Clone)]
@@ -64,12 +65,25 @@ impl Selection {
                 "name one otherwise, with --rename",
             ));
         }
-        if let Some(new) =
-            origin.named.columns.iter().find(|new| member.all_columns && !is_covered(&origin, new, &listed, to))
+        if member.all_columns
+            && let Some(new) = first_uncovered(&origin, member, &listed)
         {
             return Err(changed(&member.source, &format!("column {} was added", new.name)));
         }
         let is_keyless = choose_finders(&origin, &mut columns);
+        let is_erratic = |column: &&Selected| {
+            is_keyless
+                && column.is_finder
+                && member.is_captured()
+                && !column.value.is_stable(&origin.table, origin.dialect)
+        };
+        if let Some(column) = columns.iter().find(is_erratic) {
+            let cause = format!(
+                "without a key, rows would be found by {}, which may not come out the same twice",
+                column.target
+            );
+            return Err(Error::setup(cause, "give the member a key with --key"));
+        }
 
         let is_stable = conditions.subset.iter().all(|condition| condition.is_stable(&origin.table, origin.dialect));
         let selection = Self { origin, columns, is_keyless, filters: member.filters.clone(), conditions, is_stable };
@@ -81,7 +95,7 @@ impl Selection {
     pub fn logging(&self, target: Option<&Table>, are_alike: bool) -> Logging {
         let (Origin { table, dialect, shape, .. }, conditions) = (&self.origin, &self.conditions);
         let Some(shape) = shape else { return Logging::Least };
-        let subset = conditions.subset.iter().filter(|_| self.is_stable);
+        let subset = conditions.subset.iter().filter(|_| self.judges_old_row());
         let old_values =
             self.columns.iter().filter(|column| column.is_finder || column.is_before).map(|column| &column.value);
         let old =
@@ -120,6 +134,11 @@ impl Selection {
     /// Whether the target's rows are always some of the source's, as they are.
     pub(super) fn is_faithful(&self) -> bool {
         self.is_stable && !self.filters.leave_rows_behind()
+    }
+
+    /// Whether an update's old row must say if it enters the subset. If not, every update is applied as if it did.
+    pub(super) fn judges_old_row(&self) -> bool {
+        self.is_stable || self.filters.leave_rows_out()
     }
 
     /// The conditions that read an update's new values.
@@ -242,11 +261,15 @@ fn before_column<'a>(origin: &Origin, table: &'a Table, name: &str) -> Option<&'
     table.columns.iter().find(|column| before_image(&prefix, &column.name, origin.dialect).eq_ignore_ascii_case(name))
 }
 
-/// Whether one of `listed` carries the origin's column, or has taken its place.
-pub fn is_covered(origin: &Origin, column: &Column, listed: &[MemberColumn], to: &dyn Dialect) -> bool {
-    let (quoted, name) = (quote(&column.name), super::define::carry_name(&column.name, origin.dialect, to));
-    listed.iter().any(|listed| listed.expression == quoted || listed.target == name)
-        || listed.iter().any(|listed| origin.carried_by(listed).is_some_and(|carried| carried.name == column.name))
+/// The name of the origin's column that one of the member's carries, or has taken the place of.
+pub fn stands_for<'a>(origin: &'a Origin, member: &'a Member, column: &MemberColumn) -> Option<&'a String> {
+    member.masks.get(&column.target).or_else(|| origin.carried_by(column).map(|carried| &carried.name))
+}
+
+/// The first of the origin's columns that none of `listed` stands for.
+pub fn first_uncovered<'a>(origin: &'a Origin, member: &Member, listed: &[MemberColumn]) -> Option<&'a Column> {
+    let covered: HashSet<_> = listed.iter().filter_map(|column| stands_for(origin, member, column)).collect();
+    origin.named.columns.iter().find(|column| !covered.contains(&column.name))
 }
 
 /// Puts the columns that find a row first, and tells whether they are no key.

@@ -1,13 +1,14 @@
 //! A set's members, checked against both databases.
 
 use super::{Member, Origin, Selection, Stretch, reload_command};
+use crate::feed::table::read_keys;
 use crate::plan::{Layout, Method};
 use capply_sql::control::progress::{self, Ledger};
 use capply_sql::control::registration::{self, Registration};
-use capply_sql::control::subscription::{self, MemberState, Mode, Set};
+use capply_sql::control::subscription::{self, Existing, MemberState, Mode, Set};
 use capply_sql::control::{Part, Schema, signal};
-use capply_sql::data::{Batch, TableName};
-use capply_sql::engine::{Dialect, Image, Rows, Session, Step, Verb, Write};
+use capply_sql::data::{Batch, Table, TableName};
+use capply_sql::engine::{Destination, Dialect, Image, Rows, Session, Step, Verb, Write};
 use capply_sql::{Error, ErrorKind, Result};
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
@@ -95,6 +96,15 @@ impl Members {
         let mut list = parents_first(definitions.into_iter().zip(selections).zip(tables).map(compile).try_collect()?);
         let refusal = target.act_as_replica(!set.fire_triggers)?;
         let ledgers = settle_scopes(target, set, &mut list)?;
+        for member in list.iter().filter(|member| {
+            member.definition.existing == Existing::Keep && member.definition.state == MemberState::New
+        }) {
+            member
+                .scope
+                .owned
+                .iter()
+                .try_for_each(|ledger| seed(source, target, member, &ledgers[ledger - list.len()].into))?;
+        }
         let reactive = list.iter().find(|member| member.target.reactions.ordinary);
         if let Some((member, grant)) = reactive.zip(refusal.as_ref()) {
             let cause = format!(
@@ -169,6 +179,14 @@ impl Members {
         let has_ledger = |member: &&Member| [member.scope.owned, member.scope.kept].contains(&Some(layout));
         self.list.get(layout).or_else(|| self.list.iter().find(has_ledger)).expect("each ledger has a member")
     }
+}
+
+/// A target that is taken as it is holds the subset's rows, among whatever others.
+fn seed(source: &mut dyn Session, target: &mut dyn Session, member: &Member, ledger: &Destination) -> Result<()> {
+    if target.has_rows(&Table { name: ledger.table.clone(), ..Table::default() })? {
+        return Ok(());
+    }
+    read_keys(source, member, true, &mut |keys| target.run(&[Step::Write(Write::insert(ledger, &keys))]).map(drop))
 }
 
 /// Returns the layouts of the ledgers.

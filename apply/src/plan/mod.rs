@@ -3,6 +3,7 @@
 mod fold;
 mod order;
 mod rework;
+mod stage;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ pub use rework::rework;
 use crate::feed::{Change, Piece};
 use capply_sql::data::{Batch, Cell, Operation};
 use capply_sql::engine::{Destination, Image, Verb};
+use stage::stages;
 
 /// What a plan needs to know of a member's target.
 #[derive(Clone, Debug)]
@@ -25,6 +27,8 @@ pub struct Layout {
     /// An insert is as likely to find its row as not.
     pub upserts: bool,
     pub on_truncate: Verb,
+    /// Its guard or its truncate reads a ledger.
+    pub reads_ledgers: bool,
     /// It lists keys for a member, and is written after that member's rows.
     pub is_ledger: bool,
     /// Its deletes find nothing unless some other write has met a row that it did not expect.
@@ -41,6 +45,7 @@ impl Layout {
             may_hold_rows: false,
             upserts: false,
             on_truncate: Verb::Clear,
+            reads_ledgers: false,
             is_ledger: false,
             deletes_can_wait: false,
         }
@@ -87,19 +92,17 @@ pub struct Planned {
 }
 
 pub fn plan(layouts: &[Layout], piece: &Piece, changes: &[Change], method: Method) -> Vec<Planned> {
-    // A write that reads a ledger must find there all that went before it, and nothing else.
-    let has_scopes = layouts.iter().any(|layout| layout.on_truncate != Verb::Clear);
-    let is_barrier = |change: &Change| match change.operation {
-        Operation::Truncate => has_scopes,
-        Operation::Update => {
-            layouts[change.member].into.guard.is_some()
-                && !Rows::of(layouts, piece, change.member).keeps_key(change.row)
-        }
-        _ => false,
-    };
-    let runs = changes.chunk_by(|a, b| !has_scopes || is_barrier(a) == is_barrier(b));
-    let writes =
-        runs.flat_map(|run| plan_run(layouts, piece, run, if is_barrier(&run[0]) { Method::OneByOne } else { method }));
+    let writes = stages(layouts, piece, changes).into_iter().flat_map(|stage| {
+        // A truncate of part of a table is a delete like any other, and does not end what went before it.
+        let is_partial = |change: &Change| layouts[change.member].on_truncate != Verb::Clear;
+        let are_truncates = stage.iter().all(|change| change.operation == Operation::Truncate);
+        plan_run(
+            layouts,
+            piece,
+            stage,
+            if are_truncates && stage.iter().any(is_partial) { Method::OneByOne } else { method },
+        )
+    });
     let upsert = |write: Planned| match write.verb == Verb::Insert && layouts[write.member].upserts {
         true => rework(layouts, piece, vec![write], false),
         false => vec![write],

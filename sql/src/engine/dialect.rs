@@ -103,6 +103,15 @@ pub trait Dialect: Sync {
         definition + if column.not_null { " NOT NULL" } else { "" }
     }
 
+    fn rename_column(&self, table: &TableName, old: &str, new: &str) -> String {
+        format!(
+            "ALTER TABLE {} RENAME COLUMN {} TO {}",
+            table.quoted(),
+            crate::data::quote(old),
+            crate::data::quote(new)
+        )
+    }
+
     /// Creates the table with its columns and, if `key` has any columns, that primary key.
     fn create_table(&self, table: &Table, key: &[String]) -> String {
         let define = |column: &Column| {

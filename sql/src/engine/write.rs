@@ -17,7 +17,7 @@ pub struct Destination {
     pub lookup: Lookup,
     /// An update that would change nothing counts its row, and does not write it.
     pub spares_unchanged: bool,
-    /// What a row, under the alias `t`, must also meet to be deleted by its key.
+    /// What a row, under the alias `t`, must also meet to be found by its old key.
     pub guard: Option<String>,
 }
 

@@ -67,6 +67,8 @@ pub struct Member {
     pub refresh_every: Option<Duration>,
     /// The types that the user chose for target columns, by their names.
     pub types: BTreeMap<String, String>,
+    /// The source column that each of these computed columns stands in for, by its name.
+    pub masks: BTreeMap<String, String>,
     pub unsupported: Option<String>,
     /// Empty means every registered column, under its own name.
     pub columns: Vec<MemberColumn>,
@@ -75,7 +77,7 @@ pub struct Member {
 /// The members, without their columns.
 pub fn members(db: &mut dyn Session, schema: &Schema, set: &SetId) -> Result<Vec<Member>> {
     let query = "SELECT SOURCE_OWNER, SOURCE_TABLE, m.TARGET_OWNER, m.TARGET_TABLE, MEMBER_STATE, LOADX_TYPE,
-                        REPLACE_ROWS, ALL_COLUMNS, REFRESH_SECONDS, COLUMN_TYPES,
+                        REPLACE_ROWS, ALL_COLUMNS, REFRESH_SECONDS, COLUMN_TYPES, COLUMN_MASKS,
                         CASE WHEN TARGET_STRUCTURE NOT IN (1, 8) OR TARGET_CONDENSED <> 'Y' OR TARGET_COMPLETE <> 'Y'
                              THEN 'a target other than a complete, condensed user copy' END,
                         UOW_CD_PREDICATES, PREDICATES, WHERE_INSERT, WHERE_UPDATE_OLD, WHERE_UPDATE_NEW, WHERE_DELETE,
@@ -98,7 +100,8 @@ pub fn members(db: &mut dyn Session, schema: &Schema, set: &SetId) -> Result<Vec
             },
             all_columns: row.flag()?,
             refresh_every: row.get::<Option<u64>>()?.map(|seconds| Duration::from_secs(seconds.max(1))),
-            types: row.text()?.map(|types| serde_json::from_str(&types)).transpose()?.unwrap_or_default(),
+            types: read_map(row)?,
+            masks: read_map(row)?,
             unsupported: row.get()?,
             filters: read_filters(row)?,
             columns: Vec::new(),
@@ -106,6 +109,10 @@ pub fn members(db: &mut dyn Session, schema: &Schema, set: &SetId) -> Result<Vec
     })?;
     members.sort_by(|a, b| a.target.cmp(&b.target));
     Ok(members)
+}
+
+fn read_map(row: &mut Row) -> Result<BTreeMap<String, String>> {
+    Ok(row.text()?.map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default())
 }
 
 fn read_filters(row: &mut Row) -> Result<Filters> {
@@ -175,13 +182,14 @@ impl Member {
         }
         let predicates = "UPDATE ASN.IBMSNAP_SUBS_MEMBR SET PREDICATES = ?, UOW_CD_PREDICATES = ? WHERE";
         let predicates = sql!(predicates, filters.subset.as_ref(), filters.uow_cd_predicates());
-        let types = Some(&self.types).filter(|types| !types.is_empty());
+        let json =
+            |map: &BTreeMap<_, _>| (!map.is_empty()).then(|| serde_json::to_string(map).expect("a map of strings"));
         statements.extend([
             set.restrict_to(schema, target, predicates),
             insert(
                 "CAPPLY_MEMBER",
                 "REPLACE_ROWS, ALL_COLUMNS, WHERE_INSERT, WHERE_UPDATE_OLD, WHERE_UPDATE_NEW, WHERE_DELETE, \
-                 KEEP_PURGED, UNFILTERED_LOAD, REFRESH_SECONDS, COLUMN_TYPES",
+                 KEEP_PURGED, UNFILTERED_LOAD, REFRESH_SECONDS, COLUMN_TYPES, COLUMN_MASKS",
                 sql!(
                     "",
                     self.existing == Existing::Replace,
@@ -193,7 +201,8 @@ impl Member {
                     filters.keeps_purged,
                     filters.loads_all,
                     self.refresh_every.map(|every| every.as_secs()),
-                    types.map(|types| serde_json::to_string(types).expect("a map of strings")),
+                    json(&self.types),
+                    json(&self.masks),
                 ),
             ),
         ]);

@@ -32,7 +32,10 @@ pub(super) fn render(write: &Write<'_>, cells: &[usize]) -> String {
         let (name, columns) = (write.into.table.quoted(), column_list(write.into));
         format!("INSERT INTO {name} ({columns}) OVERRIDING SYSTEM VALUE SELECT * FROM {rows}")
     };
-    let found = |image| if write.into.is_keyless() { statement.equal_rows() } else { statement.same_key(image) };
+    let found = |image| match write.into.guard.as_ref().filter(|_| image == Image::Old) {
+        _ if write.into.is_keyless() => statement.equal_rows(),
+        guard => [statement.same_key(image)].iter().chain(guard).join(" AND "),
+    };
     match write.verb {
         Verb::Insert => insert(),
         Verb::InsertMissing => {
@@ -61,10 +64,7 @@ pub(super) fn render(write: &Write<'_>, cells: &[usize]) -> String {
             }
         }
         Verb::Delete if write.into.is_keyless() => format!("DELETE FROM {table} WHERE {}", found(Image::Old)),
-        Verb::Delete => {
-            let condition = [found(Image::Old)].iter().chain(&write.into.guard).join(" AND ");
-            format!("DELETE FROM {table} USING {rows} WHERE {condition}")
-        }
+        Verb::Delete => format!("DELETE FROM {table} USING {rows} WHERE {}", found(Image::Old)),
         Verb::Evict => {
             format!("DELETE FROM {table} USING {rows} WHERE {} AND NOT ({})", found(Image::New), found(Image::Old))
         }

@@ -20,6 +20,7 @@ pub(super) fn describe_values(db: &mut dyn Session, values: &[String], from: &st
         let kind = match &db.query_map(classes, Row::get::<String>)?.join(" ")[..] {
             "integer" | "real" | "integer real" => Kind::Decimal { digits: None },
             "blob" => Kind::Bytes,
+            "text" => Kind::Text { limit: None },
             _ => Kind::Any,
         };
         Ok(Column { base: "BLOB".to_owned(), ..Column::of_kind("", kind) })

@@ -5,7 +5,10 @@ use rusqlite::{ErrorCode, ffi};
 
 impl From<rusqlite::Error> for Error {
     fn from(error: rusqlite::Error) -> Self {
-        let of_kind = |kind| Self::new(kind, error.to_string());
+        // Its own wording repeats the whole statement.
+        let cause =
+            if let rusqlite::Error::SqlInputError { msg, .. } = &error { msg.clone() } else { error.to_string() };
+        let of_kind = |kind| Self::new(kind, &cause);
         let Some(failure) = error.sqlite_error() else { return of_kind(ErrorKind::Setup) };
         let is_duplicate =
             [ffi::SQLITE_CONSTRAINT_PRIMARYKEY, ffi::SQLITE_CONSTRAINT_UNIQUE].contains(&failure.extended_code);

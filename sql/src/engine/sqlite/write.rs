@@ -39,7 +39,7 @@ pub(super) fn run(connection: &Connection, write: &Write<'_>) -> Result<u64> {
 /// OR ABORT overrides any ON CONFLICT clause of the table, which would drop or evict rows in silence.
 fn render(write: &Write<'_>, cells: &[usize]) -> String {
     let into = write.into;
-    let table = into.table.quoted();
+    let table = format!("{} AS t", into.table.quoted());
     let column = |cell| quote(&into.field(cell).column.name);
     let parameter = |cell| format!("?{}", 1 + cells.binary_search(&cell).expect("the verb reads this cell"));
     let equal = |image| {
@@ -53,7 +53,7 @@ fn render(write: &Write<'_>, cells: &[usize]) -> String {
     };
     let found = |image| match rowid(into) {
         rowid if into.is_keyless() => format!("{rowid} = (SELECT {rowid} FROM {table} WHERE {} LIMIT 1)", equal(image)),
-        _ => equal(image),
+        _ => [equal(image)].iter().chain(into.guard.iter().filter(|_| image == Image::Old)).join(" AND "),
     };
     let fields = 0..into.fields.len();
     let insert = || format!("INSERT OR ABORT INTO {table} ({})", fields.clone().map(column).join(", "));
@@ -81,9 +81,7 @@ fn render(write: &Write<'_>, cells: &[usize]) -> String {
                 [found(*by)].into_iter().chain(differs).join(" AND ")
             )
         }
-        Verb::Delete => {
-            format!("DELETE FROM {table} AS t WHERE {}", [found(Image::Old)].iter().chain(&into.guard).join(" AND "))
-        }
+        Verb::Delete => format!("DELETE FROM {table} WHERE {}", found(Image::Old)),
         Verb::Evict => format!("DELETE FROM {table} WHERE {} AND NOT ({})", found(Image::New), found(Image::Old)),
         Verb::Clear => format!("DELETE FROM {table}"),
         Verb::Run(statement) => statement.clone(),
