@@ -12,6 +12,7 @@ use clap::Parser;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    capply_sql::engine::prepare_process();
     // A broken invariant on one thread must not leave the others running. A crash loses nothing.
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

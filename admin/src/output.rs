@@ -40,10 +40,11 @@ pub fn warn(message: &str) {
         }
         _ => word.to_owned(),
     };
-    let hide_option = |word: String| match word.to_ascii_lowercase().find("password=") {
-        Some(at) => format!("{}...{}", &word[..at], &word[word.trim_end().len()..]),
-        None => word,
-    };
+    let hide_option =
+        |word: String| match ["password=", "pwd="].iter().filter_map(|key| word.to_ascii_lowercase().find(key)).min() {
+            Some(at) => format!("{}...{}", &word[..at], &word[word.trim_end().len()..]),
+            None => word,
+        };
     let hidden: String = message.split_inclusive(char::is_whitespace).map(hide_login).map(hide_option).collect();
     std::io::stderr().write_all(hidden.as_bytes()).ok();
 }

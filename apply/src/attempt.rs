@@ -1,9 +1,9 @@
 //! One attempt at a set: reads its definition afresh, then loads what is new or follows the changes.
 
 use crate::cycle;
-use crate::feed::changes::{Changes, Until};
+use crate::feed::changes::{Changes, SmallSteps, Until};
 use crate::load::Loader;
-use crate::member::{self, Members, select_all};
+use crate::member::{self, Members, refuse_same_table, select_all};
 use crate::pipe::first_cause;
 use crate::report::{self, Reporter, Tally};
 use crate::schedule::{LoadProgress, Options};
@@ -13,7 +13,7 @@ use crate::target::tables::{create_missing_targets, own_copies};
 use capply_sql::control::lease::Lease;
 use capply_sql::control::progress::{self, Fence, TableCopy};
 use capply_sql::control::subscription::{self, Activation, Existing, Member, MemberState, Set};
-use capply_sql::control::{Part, Schema, registration};
+use capply_sql::control::{Keeper, Part, Schema, registration};
 use capply_sql::data::{Position, TableName};
 use capply_sql::engine::Session;
 use capply_sql::{Error, ErrorKind, Link, Result, Server, Stop};
@@ -31,6 +31,8 @@ pub struct Attempt<'a> {
     pub control: &'a Server,
     pub source: Server,
     pub target: Server,
+    /// Capture's, at the source.
+    pub schema: Schema,
     /// The pause once caught up.
     pub delay: Duration,
     /// Raised when any part of the attempt fails.
@@ -47,6 +49,18 @@ pub struct Memory {
     pub load_time: Duration,
     /// When a run that is to end began.
     began: Option<Timestamp>,
+    small_steps: Option<SmallSteps>,
+}
+
+impl Memory {
+    /// Has the next attempts commit less at a time, for a while. Tells whether they can.
+    pub fn take_smaller_steps(&mut self) -> bool {
+        const FIRST_STEP: usize = 4096;
+        let last = self.small_steps.filter(|steps| Instant::now() < steps.until).map(|steps| steps.changes);
+        let changes = last.map_or(FIRST_STEP, |changes| changes.div_ceil(4));
+        self.small_steps = Some(SmallSteps { changes, until: Instant::now() + Duration::from_secs(600) });
+        self.load_time.is_zero() && last != Some(changes)
+    }
 }
 
 /// The set's databases, with the right to write the target.
@@ -64,7 +78,8 @@ impl<'a> Attempt<'a> {
             return Err(Error::setup(cause, "take that out of IBMSNAP_SUBS_SET"));
         }
         let (source, target) = (options.servers.named(&set.source_server)?, options.servers.named(&set.target_server)?);
-        Ok(Self { set, control: &options.control, source, target, delay, stop: stop.child(), lease, options })
+        let schema = Schema::named(&set.capture_schema, source.dialect())?;
+        Ok(Self { set, control: &options.control, schema, source, target, delay, stop: stop.child(), lease, options })
     }
 
     pub fn label(&self) -> String {
@@ -76,9 +91,10 @@ impl<'a> Attempt<'a> {
     }
 
     /// Succeeds only when a run that is to end has reached its goal. This thread reports while another works.
-    pub fn run(&self, control: &mut Link, memory: &mut Memory) -> Result<()> {
-        let opened = self.open(control)?;
-        let (reporter, is_over, waker) = (Reporter::new(self), AtomicBool::new(false), std::thread::current());
+    pub fn run(mut self, control: &mut Link, memory: &mut Memory) -> Result<()> {
+        let mut opened = self.open(control)?;
+        self.schema = Schema::of_source(&mut *opened.source, &self.set.capture_schema)?;
+        let (reporter, is_over, waker) = (Reporter::new(&self), AtomicBool::new(false), std::thread::current());
         let (schema, defined) = (Schema::asn(self.control.dialect()), outline(&opened.members));
         let mut next_look = Instant::now();
         let watch_members = |db: &mut dyn Session| {
@@ -125,27 +141,43 @@ impl<'a> Attempt<'a> {
     fn work(&self, opened: Opened, memory: &mut Memory, reporter: &Reporter<'_>) -> Result<()> {
         let (Opened { mut source, mut target, fence, mut members }, set) = (opened, self.set);
         let is_to_end = self.options.once || set.activation == Activation::Once || set.sleep_minutes > 0;
-        let capture_schema = Schema::named(&set.capture_schema, source.dialect())?;
-        let copies = own_copies((&mut *source, &capture_schema), &mut *target, set, &members)?;
+        let schema = &self.schema;
+        if let Some(member) = members.iter().find(|member| member.is_awaited()) {
+            let cause = format!("waiting for {} to be loaded by other means", member.target);
+            let remedy = format!("when it is, run `capply load finish {} {}`", set.id, member.source.shell_word());
+            return Err(Error::new(ErrorKind::Outage, cause).fix(remedy).about(&member.target));
+        }
+        let copies = own_copies((&mut *source, schema), &mut *target, set, &members)?;
         members.retain(|member| member.state != MemberState::Disabled);
         let position = progress::checkpoint(&mut *target, &set.id)?;
         let began = is_to_end.then(|| *memory.began.get_or_insert_with(Timestamp::now));
         let next_refresh = renew_due(&mut members, &copies, began);
         if members.iter().any(Member::is_captured) {
-            if !capture_schema.has(&mut *source, Part::Capture)? {
+            if schema.keeper() == Keeper::Nobody {
                 return Err(set.gap(format_args!("no table is registered on {}", set.source_server)));
             }
             if is_to_end && memory.goal.is_none() {
-                memory.goal = Some(registration::progress(&mut *source, &capture_schema)?.unwrap_or_default().0);
+                memory.goal = Some(registration::captured(&mut *source, schema, &members)?);
             }
         }
         let members = self.compile(&mut *source, &mut *target, members, &copies)?;
-        let can_replay =
-            |place, copy: &_| match Changes::open(self.source.connect()?, set, &members, &[(place, copy)], position) {
-                Err(error) if error.kind() == ErrorKind::Gap => Ok(false),
-                outcome => outcome.map(|_| true),
-            };
+        let can_replay = |place, copy: &_| match Changes::open(
+            self.source.connect()?,
+            (set, schema, &members),
+            &[(place, copy)],
+            position,
+        ) {
+            Err(error) if error.kind() == ErrorKind::Gap => Ok(false),
+            outcome => outcome.map(|_| true),
+        };
         if let Some(loader) = Loader::new(self, &members, &fence, &mut *target, &copies, can_replay)? {
+            // Two addresses may lead to one database that has no identity of its own.
+            let pairs = members.list.iter().map(|member| (&member.table().name, &member.target.name));
+            refuse_same_table(
+                !source.dialect().capabilities().snapshots && fence.stands_in(&mut *source)?,
+                target.dialect(),
+                pairs,
+            )?;
             drop(source);
             let (since, mut control) = (Timestamp::now(), Link::new(self.control, &self.lease.label()));
             control.with(|db| report::loading(db, set))?;
@@ -166,7 +198,8 @@ impl<'a> Attempt<'a> {
             };
             return if is_to_end { Ok(()) } else { idle() };
         }
-        let feed = Changes::open(source, set, &members, &copies, position)?;
+        let mut feed = Changes::open(source, (set, schema, &members), &copies, position)?;
+        feed.small_steps = memory.small_steps;
         let until = Until { goal: memory.goal, refresh: Some(next_refresh).filter(|_| !is_to_end) };
         cycle::run(self, &members, feed, Target::new(target, &members, &fence, position), until, reporter)
     }
@@ -179,13 +212,9 @@ impl<'a> Attempt<'a> {
         copies: &HashMap<TableName, TableCopy>,
     ) -> Result<Members> {
         let (set, schema) = (self.set, Schema::asn(target.dialect()));
-        let selections = select_all(source, set, &definitions, target.dialect())?;
+        let selections = select_all(source, (set, &self.schema), &definitions, target.dialect())?;
         let members = target.transaction(|target| {
-            create_missing_targets(
-                source,
-                target,
-                definitions.iter().zip(selections.iter().map(|(selection, _)| selection)),
-            )?;
+            create_missing_targets(source, target, definitions.iter().zip(&selections))?;
             let members = Members::compile(source, target, set, definitions, selections)?;
             // From here on the target may get rows of a subset that is new.
             let has_grown = |member: &&member::Member| {
@@ -197,7 +226,7 @@ impl<'a> Attempt<'a> {
             target.execute_all(members.list.iter().filter(has_grown).map(record))?;
             Ok(members)
         })?;
-        members.require_logging(source, set).map(|()| members)
+        members.require_logging(source, set, &self.schema).map(|()| members)
     }
 
     /// Some gaps show only when their rows are read, so the next load must be told.

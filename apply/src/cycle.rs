@@ -9,7 +9,9 @@ use crate::report::{Reporter, Tally};
 use crate::target::Target;
 use capply_sql::control::{Schema, progress};
 
+use crate::feed::Piece;
 use capply_sql::{Result, failpoint};
+use std::ops::Range;
 use std::time::Instant;
 
 pub fn run(
@@ -25,18 +27,25 @@ pub fn run(
     let mut tally = Tally::default();
     let follow = |send: &mut dyn FnMut(_) -> Result<()>| {
         feed.follow(until, attempt.delay, &attempt.stop, &mut |piece| {
-            send((plan(&members.layouts, &piece, &piece.changes, members.method), piece))
+            let ends = piece.stops.iter().map(|&(at, end)| (at, Some(end))).chain([(piece.changes.len(), piece.end)]);
+            let mut first = 0;
+            let leg = |(last, end)| {
+                let changes = std::mem::replace(&mut first, last)..last;
+                (plan(&members.layouts, &piece, &piece.changes[changes.clone()], members.method), changes, end)
+            };
+            send((ends.map(leg).collect::<Vec<_>>(), piece))
         })
     };
-    pipe(&attempt.stop, follow, |(planned, piece)| {
-        let started = Instant::now();
-        target.write_changes(&piece, planned)?;
-        tally.count(&piece.changes, members.list.len());
-        let Some(end) = piece.end else { return Ok(()) };
+    let mut write = |piece: &Piece, (planned, changes, end): (_, Range<usize>, _)| {
+        let (started, changes) = (Instant::now(), &piece.changes[changes]);
+        target.write_changes(piece, changes, end, planned)?;
+        tally.count(changes, members.list.len());
+        let Some(end) = end else { return Ok(()) };
+        let arrivals = if piece.end == Some(end) { &piece.arrivals[..] } else { &[] };
         let reworked = target.take_reworked();
         let marks =
             reworked.iter().map(|(&member, &rows)| progress::mark_out_of_sync(&schema, set, table(member), rows));
-        let starts = piece.arrivals.iter().map(|arrival| {
+        let starts = arrivals.iter().map(|arrival| {
             progress::pin_start(&schema, set, table(arrival.member), arrival.start, arrival.is_synchronised)
         });
         let has_changes = !tally.members.is_empty();
@@ -44,8 +53,7 @@ pub fn run(
         target.commit(marks.chain(starts).collect())?;
         has_changes.then(|| failpoint("apply.after_commit"));
         tally.reworked = reworked.into_iter().map(|(member, rows)| (table(member).clone(), rows)).collect();
-        tally.synchronised = piece
-            .arrivals
+        tally.synchronised = arrivals
             .iter()
             .filter(|arrival| arrival.is_synchronised)
             .map(|arrival| table(arrival.member).clone())
@@ -56,5 +64,6 @@ pub fn run(
             std::thread::sleep(started.elapsed() / 32);
         }
         Ok(())
-    })
+    };
+    pipe(&attempt.stop, follow, |(legs, piece)| legs.into_iter().try_for_each(|leg| write(&piece, leg)))
 }

@@ -10,6 +10,7 @@ mod load;
 mod member;
 mod pipe;
 mod plan;
+mod qualifiers;
 mod report;
 mod run;
 mod schedule;

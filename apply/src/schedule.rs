@@ -1,5 +1,6 @@
 //! The Apply program: runs each active set whose lease it can get, on threads of its own.
 
+use crate::qualifiers::Qualifiers;
 use crate::run::persevere;
 use capply_sql::control::lease::Lease;
 use capply_sql::control::subscription::{self, Activation, MemberState, Set, SetId};
@@ -52,6 +53,7 @@ struct Scheduler<'scope, 'env> {
     finished: BTreeSet<SetId>,
     failure: Option<Error>,
     history_pruned: Option<Instant>,
+    qualifiers: Qualifiers,
 }
 
 pub fn run(options: &Options<'_>, stop: &Stop) -> Result<()> {
@@ -71,6 +73,7 @@ pub fn run(options: &Options<'_>, stop: &Stop) -> Result<()> {
             finished: BTreeSet::new(),
             failure: None,
             history_pruned: None,
+            qualifiers: Qualifiers::default(),
         };
         let outcome = scheduler.supervise(&mut link);
         scheduler.stop.request();
@@ -115,16 +118,23 @@ impl Scheduler<'_, '_> {
             set.activation != Activation::Off && (self.options.is_wanted)(&set.id) && !self.finished.contains(&set.id)
         });
         for running in self.running.values_mut() {
-            if !running.lease.keep(db)? || !sets.contains(&running.set) {
+            if !running.lease.keep(db)?
+                || !sets.contains(&running.set)
+                || self.qualifiers.hold(&self.options.control, &running.set).is_err()
+            {
                 running.stop.request();
             }
         }
         for set in sets.iter().filter(|set| !self.running.contains_key(&set.id)).collect::<Vec<_>>() {
             match Lease::take(db, &self.schema, &set.id.job())? {
-                Ok(lease) => self.start(db, set, lease)?,
+                Ok(lease) => match self.qualifiers.hold(&self.options.control, set) {
+                    Ok(()) => self.start(db, set, lease)?,
+                    Err(error) => lease.release(db).and_then(|()| self.give_way(db, set, error))?,
+                },
                 Err(_) => self.stand_by(db, set)?,
             }
         }
+        self.qualifiers.keep_only(|qualifier| self.running.keys().any(|set| set.qualifier == qualifier));
         if self.history_pruned.is_none_or(|pruned| pruned.elapsed() >= HISTORY_PRUNE_INTERVAL) {
             self.history_pruned = Some(Instant::now());
             self.prune_history(db)?;
@@ -148,11 +158,21 @@ impl Scheduler<'_, '_> {
             .map(drop)
     }
 
+    /// IBM's Apply has the set's qualifier, and its rows.
+    fn give_way(&mut self, db: &mut dyn Session, set: &Set, error: Error) -> Result<()> {
+        if self.options.once {
+            self.finish(set.id.clone(), Some(error));
+        } else if problem::record(db, &self.schema, &set.id.job(), &error)? {
+            tracing::warn!("set {}: {error}", set.id);
+        }
+        Ok(())
+    }
+
     /// With `once`, the set is done when the other Apply has done what this one would have.
     fn stand_by(&mut self, db: &mut dyn Session, set: &Set) -> Result<()> {
         if !self.elsewhere.contains_key(&set.id) {
             tracing::info!("standing by: another Apply is running set {}", set.id);
-            let goal = if self.options.once { self.captured(set)? } else { Position::ZERO };
+            let goal = if self.options.once { self.captured(db, set)? } else { Position::ZERO };
             self.elsewhere.insert(set.id.clone(), goal);
         }
         if !self.options.once {
@@ -179,16 +199,18 @@ impl Scheduler<'_, '_> {
         }
     }
 
-    fn captured(&self, set: &Set) -> Result<Position> {
+    fn captured(&self, control: &mut dyn Session, set: &Set) -> Result<Position> {
         let db = &mut *self.options.servers.named(&set.source_server)?.connect()?;
-        let schema = Schema::named(&set.capture_schema, db.dialect())?;
-        Ok(registration::progress(db, &schema)?.unwrap_or_default().0)
+        let schema = Schema::of_source(db, &set.capture_schema)?;
+        registration::captured(db, &schema, &subscription::members(control, &self.schema, &set.id)?)
     }
 
     fn prune_history(&self, db: &mut dyn Session) -> Result<()> {
         let cutoff = db.now()? - HISTORY;
-        for rows in ["IBMSNAP_APPLYTRAIL WHERE LASTRUN", "IBMSNAP_APPLYTRACE WHERE TRACE_TIME"] {
-            trace::delete_older(db, &self.schema, rows, cutoff)?;
+        let is_shared = self.schema.borrows(db, Part::Apply)?;
+        let ours = if is_shared { "APPLY_QUAL IN (SELECT APPLY_QUAL FROM ASN.CAPPLY_SET) AND " } else { "" };
+        for (table, time) in [("APPLYTRAIL", "LASTRUN"), ("APPLYTRACE", "TRACE_TIME")] {
+            trace::delete_older(db, &self.schema, &format!("IBMSNAP_{table} WHERE {ours}{time}"), cutoff)?;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Capture: writes a source's committed changes into CD and UOW tables in that source.
 
 mod chores;
+mod ibm;
 mod log;
 mod monitor;
 mod prune;
@@ -12,6 +13,7 @@ mod signal;
 mod sources;
 mod writer;
 
+pub use log::Backlog;
 pub use register::{Registered, Registrar, Request, capture_schemas};
-pub use restart::behind_since;
+pub use restart::backlog;
 pub use run::{Options, run};

@@ -137,7 +137,7 @@ impl<'a> Pruner<'a> {
             return Ok(());
         }
         let outcome = db.transaction(|db| {
-            db.execute_all(db.dialect().yield_to_others())?;
+            db.execute_all(db.dialect().yield_to_others().filter(|_| few_remain))?;
             let pruned = db.prune(&job.table, job.column, job.through, few_remain)?;
             db.execute_all(job.marks.iter().cloned())?;
             failpoint("prune.before_commit");

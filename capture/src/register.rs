@@ -1,12 +1,13 @@
 //! Registers and unregisters source tables.
 
+use crate::ibm;
 use crate::log::{self, Method, Verdict};
 use crate::schema::examine;
 use capply_sql::control::registration::{self, Registration, State};
 use capply_sql::control::shape::{INTENTSEQ, Logging, Shape};
-use capply_sql::control::{Part, Schema, is_ours, readers, signal};
+use capply_sql::control::{Part, Schema, foreign, is_ours, readers, signal};
 use capply_sql::data::{Position, Table, TableName, quote, shorten};
-use capply_sql::engine::{Role, Session, Sql};
+use capply_sql::engine::{Session, Sql};
 use capply_sql::{Error, Result, Server, sql};
 use foldhash::HashSet;
 
@@ -36,9 +37,11 @@ struct Planned {
 
 pub struct Registrar<'a> {
     db: &'a mut dyn Session,
-    schema: &'a Schema,
+    schema: Schema,
     method: Box<dyn Method>,
     address: String,
+    /// The user has allowed triggers.
+    by_triggers: bool,
 }
 
 pub fn capture_schemas(db: &mut dyn Session) -> Result<Vec<Schema>> {
@@ -52,12 +55,17 @@ pub fn capture_schemas(db: &mut dyn Session) -> Result<Vec<Schema>> {
 }
 
 impl<'a> Registrar<'a> {
-    pub fn new(server: &Server, db: &'a mut dyn Session, schema: &'a Schema) -> Self {
-        Self { db, schema, method: log::method_for(server, schema), address: server.address.to_string() }
+    pub fn new(server: &Server, db: &'a mut dyn Session, schema: &Schema, by_triggers: bool) -> Result<Self> {
+        let schema = Schema::of_source(db, schema.name())?;
+        let method = log::method_for(server, db, &schema, by_triggers && !schema.is_foreign())?;
+        Ok(Self { db, schema, method, address: server.address.to_string(), by_triggers })
     }
 
     /// The statements that make the capture schema's control tables, and `also` in schema ASN, where missing.
     pub fn control_tables(&mut self, also: &[Part]) -> Result<Vec<Sql>> {
+        if self.schema.is_foreign() {
+            return Schema::asn(self.db.dialect()).missing(self.db, also);
+        }
         let (asn, is_listed) = (Schema::asn(self.db.dialect()), self.schema.has(self.db, Part::Capture)?);
         let mut parts = [&[Part::Directory], also].concat();
         let mut statements = Vec::new();
@@ -74,11 +82,14 @@ impl<'a> Registrar<'a> {
     }
 
     pub fn existing(&mut self) -> Result<Vec<Registration>> {
-        if self.schema.has(self.db, Part::Capture)? { registration::all(self.db, self.schema) } else { Ok(Vec::new()) }
+        if self.schema.has(self.db, Part::Capture)? { registration::all(self.db, &self.schema) } else { Ok(Vec::new()) }
     }
 
     /// The statements that `register` would run, for a DBA to run one by one.
     pub fn script(&mut self, requests: &[Request]) -> Result<Vec<Sql>> {
+        if self.schema.is_foreign() {
+            return Ok(self.plan_for_ibm(requests)?.into_iter().flat_map(|(_, statements)| statements).collect());
+        }
         let (mut statements, planned) = self.plan(requests)?;
         statements.extend(self.method.retain(self.db)?);
         statements.extend(planned.into_iter().flat_map(|table| table.statements));
@@ -87,7 +98,15 @@ impl<'a> Registrar<'a> {
 
     /// Registers the tables that are not, and anew those whose registration has broken. A failure undoes it all.
     pub fn register(&mut self, requests: &[Request]) -> Result<Registered> {
-        self.db.require(Role::Source).map_err(|error| error.context(format_args!("source {}", self.address)))?;
+        if self.schema.is_foreign() {
+            let mut done = Registered::default();
+            for (table, statements) in self.plan_for_ibm(requests)? {
+                self.db.polite_transaction(|db| db.execute_all(statements.iter().cloned()))?;
+                done.notes.push(format!("registered {table} for IBM's Capture"));
+            }
+            return Ok(done);
+        }
+        self.db.require(self.method.role()).map_err(|error| error.context(format_args!("source {}", self.address)))?;
         let (foundation, planned) = self.plan(requests)?;
         let mut done = Registered { made_schema: !self.schema.has(self.db, Part::Capture)?, ..Registered::default() };
         match self.carry_out(foundation, planned, &mut done) {
@@ -115,13 +134,19 @@ impl<'a> Registrar<'a> {
         let sources: Vec<_> = self.existing()?.into_iter().filter(|source| tables.contains(&source.table)).collect();
         if !force
             && let Some(reader) =
-                readers::list(self.db, self.schema, None)?.iter().find(|reader| tables.contains(&reader.source))
+                readers::list(self.db, &self.schema, None)?.iter().find(|reader| tables.contains(&reader.source))
         {
             let (set, table) = (&reader.set_name, &reader.source);
             let remedy = format!("run `capply member drop {set} {}` first, or add --force", table.shell_word());
             return Err(Error::setup(format!("set {set} reads {table}"), remedy));
         }
         for source in sources {
+            // The application comes first: its triggers go even if Capture is in the way of the rest.
+            let triggers = self.method.disarm(self.db, &source)?;
+            match self.db.polite_transaction(|db| db.execute_all(triggers.iter().cloned())) {
+                Err(error) if force && !error.is_lasting() => self.db.commit_all(triggers)?,
+                outcome => outcome?,
+            }
             let statements = self.removal(&source)?;
             self.db.polite_transaction(|db| db.execute_all(statements.iter().cloned()))?;
         }
@@ -130,6 +155,9 @@ impl<'a> Registrar<'a> {
 
     /// Takes out the capture schema with everything in it.
     pub fn remove(&mut self) -> Result<()> {
+        if self.schema.is_foreign() && !self.schema.has(self.db, Part::Capture)? {
+            return Ok(());
+        }
         let tables: Vec<_> = self.existing()?.into_iter().map(|source| source.table).collect();
         self.unregister(&tables, true)?;
         self.method.remove(self.db)?;
@@ -141,7 +169,12 @@ impl<'a> Registrar<'a> {
                 self.schema.name()
             ))?;
         }
-        if capture_schemas(self.db)?.is_empty() { asn.uninstall(self.db, Part::Directory) } else { Ok(()) }
+        let mut left = capture_schemas(self.db)?.into_iter().map(|schema| schema.has(self.db, Part::Capture));
+        if left.try_fold(false, |any, is_ours| is_ours.map(|is_ours| any || is_ours))? {
+            Ok(())
+        } else {
+            asn.uninstall(self.db, Part::Directory)
+        }
     }
 
     fn carry_out(&mut self, foundation: Vec<Sql>, planned: Vec<Planned>, done: &mut Registered) -> Result<()> {
@@ -167,13 +200,25 @@ impl<'a> Registrar<'a> {
         let sources: Vec<_> = self.existing()?.into_iter().filter(|source| fresh.contains(&source.id)).collect();
         let verdicts = examine(self.db, &*self.method, &sources.iter().collect::<Vec<_>>())?;
         let record = |(source, verdict): (&Registration, Verdict)| match verdict {
-            Verdict::Sound(state) => Ok(source.set_log_state(self.schema, Some(&state))),
+            Verdict::Sound(state) => Ok(source.set_log_state(&self.schema, Some(&state))),
             Verdict::Broken(how) => {
                 Err(Error::setup(format!("{} changed meanwhile: {how}", source.table), "try again"))
             }
         };
         let states: Vec<_> = sources.iter().zip(verdicts).map(record).collect::<Result<_>>()?;
         if states.is_empty() { Ok(()) } else { self.db.commit_all(states) }
+    }
+
+    /// A table that is registered there already stays as it is.
+    fn plan_for_ibm(&mut self, requests: &[Request]) -> Result<Vec<(TableName, Vec<Sql>)>> {
+        if self.by_triggers {
+            let cause = format!("capture schema {} is another Capture's", self.schema.name());
+            return Err(Error::setup(cause, "leave out --triggers, or use another --capture-schema"));
+        }
+        let known = foreign::entries(self.db, &self.schema)?;
+        let new = requests.iter().filter(|request| !known.iter().any(|entry| entry.table == request.table.name));
+        new.map(|request| Ok((request.table.name.clone(), ibm::registration(self.db, &self.schema, request)?)))
+            .collect()
     }
 
     /// Changes nothing, so that every refusal comes before anything is made.
@@ -193,6 +238,11 @@ impl<'a> Registrar<'a> {
         let mut planned = Vec::new();
         for request in requests {
             let old = known(request);
+            if old.is_none() && self.method.puts_triggers_on_a_server() && !self.by_triggers {
+                let cause =
+                    format!("capturing {} here takes triggers on it, which slow its writers", request.table.name);
+                return Err(Error::setup(cause, "add --triggers to allow them"));
+            }
             let shape = wanted_shape(request, old)?;
             let kept = old.filter(|old| sound.contains(&old.id));
             if let Some(kept) = kept.filter(|kept| kept.shape.columns == shape.columns) {
@@ -200,7 +250,7 @@ impl<'a> Registrar<'a> {
                 continue;
             }
             if kept.is_some()
-                && readers::list(self.db, self.schema, None)?.iter().any(|reader| reader.source == request.table.name)
+                && readers::list(self.db, &self.schema, None)?.iter().any(|reader| reader.source == request.table.name)
             {
                 let cause = format!("{} is registered with other columns, and a set reads it", request.table.name);
                 return Err(Error::setup(cause, "drop its members first; they will have to be loaded again"));
@@ -215,7 +265,7 @@ impl<'a> Registrar<'a> {
 
     /// Has a registration log more, with no break for the sets that read it.
     fn plan_logging(&mut self, kept: &Registration, request: &Request) -> Result<Option<Planned>> {
-        let (mut source, schema, dialect) = (kept.clone(), self.schema, self.db.dialect());
+        let (mut source, schema, dialect) = (kept.clone(), &self.schema, self.db.dialect());
         source.shape.whole_rows |= request.logging != Logging::Least;
         source.shape.before_images |= request.logging == Logging::BeforeImages;
         let attachment = self.method.attach(self.db, &source, &request.table)?;
@@ -276,6 +326,7 @@ impl<'a> Registrar<'a> {
             images_from: Some(Position::ZERO),
             log_state: old.and_then(|old| old.log_state.clone()),
             problem: None,
+            foreign: None,
         };
         let cd = Table {
             name: source.cd_table.clone(),
@@ -286,13 +337,13 @@ impl<'a> Registrar<'a> {
             return Err(too_wide(&table.name));
         }
         let attachment = self.method.attach(self.db, &source, table)?;
-        let mut statements = old.map(|old| self.forget(old)).unwrap_or_default();
+        let mut statements = old.map(|old| self.forget(old)).transpose()?.unwrap_or_default();
         let storage =
             [dialect.create_table(&cd, &[])].into_iter().chain(dialect.create_range_index(&cd.name, INTENTSEQ));
         statements.extend(storage.chain(dialect.allow_keyless_updates(&cd.name)).map(Sql::from));
-        statements.extend(source.insert(self.schema)?);
-        statements.push(source.set_log_state(self.schema, Some(&attachment.state)));
-        statements.extend(old.map(|old| self.method.supersede(old)).unwrap_or_default());
+        statements.extend(source.insert(&self.schema)?);
+        statements.push(source.set_log_state(&self.schema, Some(&attachment.state)));
+        statements.extend(old.map(|old| log::supersede(&*self.method, self.db, old)).transpose()?.unwrap_or_default());
         statements.extend(attachment.statements);
         let did = format!("registered {}{}", table.name, if old.is_some() { " anew" } else { "" });
         Ok(Planned {
@@ -303,18 +354,18 @@ impl<'a> Registrar<'a> {
         })
     }
 
-    fn forget(&self, source: &Registration) -> Vec<Sql> {
-        source
-            .delete(self.schema)
+    fn forget(&mut self, source: &Registration) -> Result<Vec<Sql>> {
+        Ok(source
+            .delete(&self.schema)
             .into_iter()
-            .chain([format!("DROP TABLE IF EXISTS {}", source.cd_table.quoted()).into()])
-            .collect()
+            .chain(self.db.table_drops(std::slice::from_ref(&source.cd_table))?)
+            .collect())
     }
 
     fn removal(&mut self, source: &Registration) -> Result<Vec<Sql>> {
-        let mut statements = self.forget(source);
+        let mut statements = [self.forget(source)?, self.db.table_drops(&self.method.leftovers(source))?].concat();
         // It makes a running Capture read the registrations again.
-        statements.push(signal::marker(self.schema, ""));
+        statements.push(signal::marker(&self.schema, ""));
         statements.extend(self.method.detach(self.db, source)?);
         Ok(statements)
     }

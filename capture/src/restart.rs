@@ -2,7 +2,7 @@
 //!
 //! Every transaction of Capture's begins by comparing and setting this row, so of two Captures only one commits.
 
-use crate::log::{Method, method_for};
+use crate::log::{Backlog, Method, method_for};
 use capply_sql::control::Schema;
 use capply_sql::control::chunk::{self, Chunk};
 use capply_sql::control::registration::{self, Registration};
@@ -58,9 +58,10 @@ impl Restart {
 
     /// Publishes the position in the global row. With `caught_up`, its time is now.
     pub fn publish(&self, schema: &Schema, caught_up: bool) -> Sql {
-        let update = "UPDATE ASN.IBMSNAP_REGISTER SET SYNCHPOINT = ?, SYNCHTIME = coalesce(?, {NOW})
-                      WHERE SOURCE_OWNER = '' AND SOURCE_TABLE = ''";
-        sql!(schema.sql(update), self.position, (!caught_up).then_some(self.time))
+        let update = |time| {
+            schema.sql(&format!("UPDATE ASN.IBMSNAP_REGISTER SET SYNCHPOINT = ?, SYNCHTIME = {time} WHERE SOURCE_OWNER = '' AND SOURCE_TABLE = ''"))
+        };
+        if caught_up { sql!(update("{NOW}"), self.position) } else { sql!(update("?"), self.position, self.time) }
     }
 
     fn read(db: &mut dyn Session, schema: &Schema) -> Result<Option<Self>> {
@@ -94,9 +95,10 @@ impl Restart {
     }
 }
 
-/// Since when Capture has been behind its source. `None` if it is not, or has never run.
-pub fn behind_since(server: &Server, db: &mut dyn Session, schema: &Schema) -> Result<Option<Timestamp>> {
-    Restart::read(db, schema)?.map_or(Ok(None), |stored| method_for(server, schema).oldest_unread(db, stored.resume))
+pub fn backlog(server: &Server, db: &mut dyn Session, schema: &Schema) -> Result<Backlog> {
+    let (method, resume) =
+        (method_for(server, db, schema, false)?, Restart::read(db, schema)?.map_or(0, |stored| stored.resume));
+    if method.origin(db)?.is_some() { method.backlog(db, resume) } else { Ok(Backlog::default()) }
 }
 
 /// The databases keep microseconds.

@@ -9,8 +9,8 @@ use crate::writer::Writer;
 use capply_sql::control::lease::{self, Lease};
 use capply_sql::control::signal::Marker;
 use capply_sql::control::trace::{self, Level};
-use capply_sql::control::{Part, Schema, problem, registration};
-use capply_sql::engine::{Role, Session};
+use capply_sql::control::{Keeper, Schema, problem, registration};
+use capply_sql::engine::Session;
 use capply_sql::{Error, ErrorKind, Link, Result, Server, Stop};
 use jiff::Timestamp;
 use std::time::{Duration, Instant};
@@ -29,15 +29,22 @@ pub struct Options {
 pub fn run(options: &Options, stop: &Stop) -> Result<()> {
     let Options { server, schema, .. } = options;
     let mut link = Link::new(server, "capply");
-    link.with(|db| {
-        db.require(Role::Source)?;
-        if schema.has(db, Part::Capture)? {
-            return db.allow_concurrency().map(drop);
-        }
-        let remedy = format!("run `capply register {}{} TABLE`", server.name, schema.option());
-        Err(Error::setup(format!("no table is registered on {}", server.name), remedy))
+    let method = link.with(|db| {
+        let refusal = match Schema::of_source(db, schema.name())?.keeper() {
+            Keeper::Us => None,
+            Keeper::Nobody => Some(Error::setup(
+                format!("no table is registered on {}", server.name),
+                format!("run `capply register {}{} TABLE`", server.name, schema.option()),
+            )),
+            Keeper::Other { .. } => Some(Error::setup(
+                format!("another Capture, such as IBM's, keeps capture schema {} of {}", schema.name(), server.name),
+                "run that one: `capply apply` reads its tables as they are",
+            )),
+        };
+        refusal.map_or(Ok(()), Err)?;
+        let method = log::method_for(server, db, schema, false)?;
+        db.require(method.role()).and_then(|()| db.allow_concurrency()).map(|_| method)
     })?;
-    let method = log::method_for(server, schema);
     let mut is_cold = options.cold;
     while let Some(mut lease) = await_lease(&mut link, options, stop)? {
         let (term, held) = (stop.child(), lease.clone());
@@ -123,7 +130,11 @@ impl Capture<'_> {
         loop {
             let error = match self.attempt() {
                 Err(error) if error.kind() == ErrorKind::Gap => link.with(|db| self.declare_log_lost(db, &error))?,
-                Err(error) if error.kind() == ErrorKind::Stale => {
+                Err(error)
+                    if error.kind() == ErrorKind::Stale
+                        || (error.is_log_full() && self.method.take_smaller_steps())
+                        || (error.sqlstate() == Some("40001") && self.options.once) =>
+                {
                     self.stop.sleep(Stop::PATIENCE)?;
                     continue;
                 }
@@ -196,7 +207,9 @@ impl Capture<'_> {
         for (name, logging) in std::mem::take(&mut writer.sources.wanted) {
             let Some(table) = writer.db.describe_one(&name)? else { continue };
             let request = Request { table, columns: None, logging };
-            let (level, messages) = match Registrar::new(server, &mut *writer.db, schema).register(&[request]) {
+            let (level, messages) = match Registrar::new(server, &mut *writer.db, schema, false)
+                .and_then(|mut registrar| registrar.register(&[request]))
+            {
                 Ok(done) => (Level::Info, done.notes),
                 Err(error) => (Level::Warning, vec![error.to_string()]),
             };

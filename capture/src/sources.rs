@@ -1,6 +1,6 @@
 //! The registrations as Capture knows them at its place in the log, with the changes to them not yet committed.
 
-use crate::log::{Method, Verdict};
+use crate::log::{self, Method, Verdict};
 use crate::{schema, signal};
 use capply_sql::Result;
 use capply_sql::control::Schema;
@@ -82,7 +82,7 @@ impl<'a> Sources<'a> {
             let released = db.transaction(|db| {
                 db.execute_all(db.dialect().yield_to_others())?;
                 if db.execute(source.set_log_state(self.schema, None))? == 1 {
-                    let detach = self.method.detach(db, source)?;
+                    let detach = [log::supersede(self.method, db, source)?, self.method.detach(db, source)?].concat();
                     db.execute_all(detach)?;
                 }
                 Ok(())

@@ -120,6 +120,11 @@ impl Error {
         matches!(self.kind(), ErrorKind::Duplicate | ErrorKind::Refused)
     }
 
+    /// Whether a smaller transaction might succeed.
+    pub fn is_log_full(&self) -> bool {
+        self.sqlstate() == Some("57011")
+    }
+
     /// Whether the error stays until somebody acts.
     pub fn is_lasting(&self) -> bool {
         !matches!(self.kind(), ErrorKind::Outage | ErrorKind::Stale | ErrorKind::Stopped)

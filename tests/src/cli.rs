@@ -20,6 +20,7 @@ pub struct Cli {
     executable: PathBuf,
     environment: BTreeMap<String, String>,
     patience: Duration,
+    allows_triggers: bool,
     home: Arc<TempDir>,
     commands: Arc<Mutex<Vec<String>>>,
 }
@@ -27,7 +28,14 @@ pub struct Cli {
 impl Cli {
     pub fn new(executable: PathBuf) -> Self {
         let home = Arc::new(tempfile::Builder::new().prefix("capply-home-").tempdir().unwrap());
-        Self { executable, environment: BTreeMap::new(), patience: PATIENCE * 2, home, commands: Arc::default() }
+        Self {
+            executable,
+            environment: BTreeMap::new(),
+            patience: PATIENCE * 2,
+            allows_triggers: false,
+            home,
+            commands: Arc::default(),
+        }
     }
 
     pub fn with(&self, variable: &str, value: &str) -> Self {
@@ -48,6 +56,15 @@ impl Cli {
         Self { patience, ..self.clone() }
     }
 
+    /// A user who adds `--triggers` and `--lock` wherever they go, and names all tables as `*.*`.
+    pub fn allowing_triggers(&self, allows_triggers: bool) -> Self {
+        Self { allows_triggers, ..self.clone() }
+    }
+
+    pub fn allows_triggers(&self) -> bool {
+        self.allows_triggers
+    }
+
     /// The same user, knowing no server by name.
     pub fn without_environment(&self) -> Self {
         Self { environment: BTreeMap::new(), ..self.clone() }
@@ -65,7 +82,10 @@ impl Cli {
     /// `line` is split at blanks, except between backticks. Two backticks together are an empty argument.
     pub fn spawn(&self, line: &str) -> Process {
         let mut command = Command::new(&self.executable);
-        command.args(arguments(line)).current_dir(self.home.path()).env_clear();
+        command
+            .args(if self.allows_triggers { with_triggers(arguments(line)) } else { arguments(line) })
+            .current_dir(self.home.path())
+            .env_clear();
         command
             .envs(std::env::vars().filter(|(name, _)| ["PATH", "TMPDIR", "RUST_BACKTRACE"].contains(&name.as_str())));
         command.env("HOME", self.home.path()).env("CAPPLY_SERVERS", self.servers_file()).envs(&self.environment);
@@ -167,6 +187,19 @@ fn arguments(line: &str) -> Vec<String> {
     assert!(!quoted, "a backtick is not closed in: {line}");
     arguments.extend(current);
     arguments
+}
+
+fn with_triggers(arguments: Vec<String>) -> Vec<String> {
+    let has = |word: &str| arguments.iter().any(|argument| argument == word);
+    let added: &[_] = match () {
+        () if has("replicate") && has("--tables") => &["--triggers", "--lock"],
+        () if has("replicate") => &["--triggers", "--lock", "--tables", "*"],
+        () if has("member") && has("add") => &["--triggers", "--lock"],
+        () if has("register") => &["--triggers"],
+        () => return arguments,
+    };
+    let all = arguments.iter().map(String::as_str).chain(added.iter().copied());
+    all.map(|argument| if argument == "*" { "*.*" } else { argument }.to_owned()).collect()
 }
 
 pub fn last_lines(text: &str, limit: usize) -> String {

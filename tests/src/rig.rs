@@ -36,10 +36,19 @@ impl Rig {
         Self { cli: Self::new_user(&source, &target), source, target, mode }
     }
 
+    pub fn by_triggers(self) -> Self {
+        Self { cli: self.cli.allowing_triggers(true), ..self }
+    }
+
+    /// Whether PostgreSQL's log is what Capture reads.
+    pub fn reads_log(&self) -> bool {
+        self.source.is_postgres() && !self.cli.allows_triggers()
+    }
+
     /// A user with an empty home folder, who knows the two servers.
     pub fn new_user(source: &Database, target: &Database) -> Cli {
         let executable = std::env::var_os("CAPPLY_BIN").expect("CAPPLY_BIN is not set: use tests/run");
-        let cli = Cli::new(std::path::absolute(executable).unwrap());
+        let cli = Cli::new(std::path::absolute(executable).unwrap()).allowing_triggers(source.is_derby());
         cli.with_server("SRC", &source.url()).with_server("TGT", &target.url()).with_control("TGT")
     }
 

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::panic::{self, AssertUnwindSafe};
 
 use capply_tests::database::Database;
-use capply_tests::database::Engine::{self, Postgres, Sqlite};
+use capply_tests::database::Engine::{self, Derby, Postgres, Sqlite};
 use capply_tests::rig::Rig;
 use capply_tests::server::Server;
 use libtest_mimic::{Arguments, Conclusion, Failed, Trial};
@@ -13,13 +13,25 @@ use libtest_mimic::{Arguments, Conclusion, Failed, Trial};
 #[derive(Clone, Copy)]
 pub struct Stage {
     pairings: &'static [(Engine, Engine)],
+    /// These run in the first mode alone, unless both ends are Db2.
+    db2_pairings: &'static [(Engine, Engine)],
+    /// It also runs from PostgreSQL to PostgreSQL with `--triggers`.
+    by_triggers: bool,
     modes: &'static [&'static str],
     separate_servers: bool,
     source_settings: Option<&'static [&'static str]>,
 }
 
-pub const ALL: Stage = Stage::of(&[(Postgres, Postgres), (Postgres, Sqlite), (Sqlite, Postgres), (Sqlite, Sqlite)]);
-pub const SAME_ENGINE: Stage = Stage::of(&[(Postgres, Postgres), (Sqlite, Sqlite)]);
+pub const ALL: Stage = BUT_DB2.and_db2(DB2.db2_pairings).and_by_triggers();
+pub const BUT_DB2: Stage = Stage::of(&[(Postgres, Postgres), (Postgres, Sqlite), (Sqlite, Postgres), (Sqlite, Sqlite)]);
+pub const DB2: Stage = Stage::of(&[]).and_db2(&[(Derby, Derby), (Derby, Postgres), (Postgres, Derby)]);
+pub const FROM_DB2: Stage = Stage::of(&[]).and_db2(&[(Derby, Derby), (Derby, Postgres)]);
+pub const TO_DB2: Stage = Stage::of(&[]).and_db2(&[(Derby, Derby), (Postgres, Derby)]);
+pub const DB2_TO_DB2: Stage = Stage::of(&[]).and_db2(&[(Derby, Derby)]);
+pub const PG_TO_DB2: Stage = Stage::of(&[]).and_db2(&[(Postgres, Derby)]);
+pub const DB2_TO_PG: Stage = Stage::of(&[]).and_db2(&[(Derby, Postgres)]);
+pub const PG_BY_TRIGGERS: Stage = Stage::of(&[]).and_by_triggers();
+pub const SAME_ENGINE: Stage = Stage::of(&[(Postgres, Postgres), (Sqlite, Sqlite)]).and_db2(DB2_TO_DB2.db2_pairings);
 pub const FROM_PG: Stage = Stage::of(&[(Postgres, Postgres), (Postgres, Sqlite)]);
 pub const FROM_SQLITE: Stage = Stage::of(&[(Sqlite, Postgres), (Sqlite, Sqlite)]);
 pub const TO_PG: Stage = Stage::of(&[(Postgres, Postgres), (Sqlite, Postgres)]);
@@ -30,7 +42,31 @@ pub const SQLITE_TO_SQLITE: Stage = Stage::of(&[(Sqlite, Sqlite)]);
 
 impl Stage {
     const fn of(pairings: &'static [(Engine, Engine)]) -> Self {
-        Self { pairings, modes: &["merge"], separate_servers: false, source_settings: None }
+        Self {
+            pairings,
+            db2_pairings: &[],
+            by_triggers: false,
+            modes: &["merge"],
+            separate_servers: false,
+            source_settings: None,
+        }
+    }
+
+    const fn and_db2(self, db2_pairings: &'static [(Engine, Engine)]) -> Self {
+        Self { db2_pairings, ..self }
+    }
+
+    /// Has it run on just the Db2 pairings of the other stage.
+    pub const fn with_db2(self, other: Self) -> Self {
+        self.and_db2(other.db2_pairings)
+    }
+
+    pub const fn without_db2(self) -> Self {
+        self.and_db2(&[])
+    }
+
+    pub const fn and_by_triggers(self) -> Self {
+        Self { by_triggers: true, ..self }
     }
 
     pub const fn in_both_modes(self) -> Self {
@@ -84,12 +120,16 @@ impl Suite {
     }
 
     fn add_named(&mut self, stage: Stage, name: &str, scenario: impl Fn(&mut Rig) + Clone + Send + 'static) {
-        for &pairing in stage.pairings {
-            for &mode in stage.modes {
+        let plain = stage.pairings.iter().chain(stage.db2_pairings).map(|&pairing| (pairing, false));
+        for (pairing, by_triggers) in plain.chain(stage.by_triggers.then_some(((Postgres, Postgres), true))) {
+            let is_mixed = by_triggers || (pairing.0 == Derby) != (pairing.1 == Derby);
+            for &mode in &stage.modes[..if is_mixed { 1 } else { stage.modes.len() }] {
                 let suffix = if stage.modes.len() > 1 { format!("::{mode}") } else { String::new() };
-                let name = format!("{name}::{}_to_{}{suffix}", pairing.0.label(), pairing.1.label());
-                let scenario = scenario.clone();
-                self.trials.push(Trial::test(name, move || play(stage.rig(pairing, mode), scenario)));
+                let source = if by_triggers { "triggers" } else { pairing.0.label() };
+                let (name, scenario) = (format!("{name}::{source}_to_{}{suffix}", pairing.1.label()), scenario.clone());
+                let rig =
+                    move || if by_triggers { stage.rig(pairing, mode).by_triggers() } else { stage.rig(pairing, mode) };
+                self.trials.push(Trial::test(name, move || play(rig(), scenario)));
             }
         }
     }

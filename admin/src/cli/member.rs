@@ -1,5 +1,5 @@
-use super::SetName;
-use capply_sql::data::Operation;
+use super::{SetName, Triggers};
+use capply_sql::data::{Operation, Position};
 use clap::{Args, Subcommand, ValueEnum};
 use jiff::SignedDuration;
 
@@ -20,6 +20,14 @@ pub enum MemberCommand {
         /// Take the target's rows as a true copy, and apply the changes from now on
         #[arg(long, conflicts_with_all = ["replace", "refresh_only"])]
         no_load: bool,
+        /// With --no-load: the source's position at which the copy was taken
+        #[arg(long, requires = "no_load", value_parser = position)]
+        position: Option<Position>,
+        /// Begin a load that you do by other means, and end with `capply load finish`
+        #[arg(long, conflicts_with_all = ["replace", "no_load", "refresh_only"])]
+        external_load: bool,
+        #[command(flatten)]
+        triggers: Triggers,
         #[command(flatten)]
         choices: Choices,
     },
@@ -37,13 +45,28 @@ pub enum MemberCommand {
         choices: Choices,
     },
     /// Take tables out of a set; their targets stay
-    Drop {
-        #[command(flatten)]
-        set: SetName,
-        /// The source's or the target's name
-        #[arg(required = true, value_name = "TABLE")]
-        tables: Vec<String>,
-    },
+    Drop(Members),
+}
+
+#[derive(Subcommand)]
+pub enum LoadCommand {
+    /// Stop the set, and have the source keep every change while you fill these members' targets
+    Begin(Members),
+    /// Say that the targets are filled; the set then applies the changes since the beginning
+    Finish(Members),
+}
+
+#[derive(Args)]
+pub struct Members {
+    #[command(flatten)]
+    pub set: SetName,
+    /// The source's or the target's name
+    #[arg(required = true, value_name = "TABLE")]
+    pub tables: Vec<String>,
+}
+
+fn position(text: &str) -> Result<Position, &'static str> {
+    Position::parse(text).ok_or("write it as `capply status` does, or as 20 or 32 hexadecimal digits")
 }
 
 #[derive(Args, Default, PartialEq)]
@@ -57,6 +80,10 @@ pub struct Choices {
     /// The time between the loads of a refresh-only member [default: 5m]
     #[arg(long)]
     pub every: Option<SignedDuration>,
+
+    /// Let a load hold up the writers of a table without a key, where the source has no snapshots
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    pub lock: Option<bool>,
 
     /// The subset: a row updated into it is inserted, and one updated out of it is deleted
     #[arg(long = "where", value_name = "SQL", help_heading = "Rows", allow_hyphen_values = true)]

@@ -2,7 +2,7 @@
 
 mod member;
 
-pub use member::{Choices, MemberCommand};
+pub use member::{Choices, LoadCommand, MemberCommand, Members};
 
 use capply_sql::control::subscription::Mode;
 use capply_sql::engine::Role;
@@ -12,7 +12,8 @@ use std::path::PathBuf;
 
 /// Database replication through control tables, in the style of IBM SQL Replication.
 ///
-/// A SERVER, SOURCE or TARGET is a saved name, postgres://USER@HOST:PORT/DATABASE or sqlite:FILE.
+/// A SERVER, SOURCE or TARGET is a saved name, postgres://USER@HOST:PORT/DATABASE, db2://USER@HOST:PORT/DATABASE
+/// or sqlite:FILE. A target may also be odbc:CONNECTION-STRING.
 /// A TABLE is name or schema.name, quoted as in SQL, with * as a wildcard.
 #[derive(Parser)]
 #[command(name = "capply", version)]
@@ -74,6 +75,9 @@ pub enum Command {
     /// Define the members of a set
     #[command(subcommand)]
     Member(Box<MemberCommand>),
+    /// Load a member's target with a utility of your own
+    #[command(subcommand)]
+    Load(LoadCommand),
     /// Run Capture
     Capture {
         source: String,
@@ -146,6 +150,11 @@ pub struct Replicate {
     /// Let a first load replace the rows that a target table holds
     #[arg(long)]
     pub replace: bool,
+    /// Let a load hold up the writers of a table without a key, where the source has no snapshots
+    #[arg(long)]
+    pub lock: bool,
+    #[command(flatten)]
+    pub triggers: Triggers,
     #[command(flatten)]
     pub schema: CaptureSchema,
     #[command(flatten)]
@@ -173,6 +182,8 @@ pub struct Register {
     /// Keep the old value of every column, not only of the key
     #[arg(long)]
     pub before_images: bool,
+    #[command(flatten)]
+    pub triggers: Triggers,
     /// Print the SQL instead of running it
     #[arg(long)]
     pub script: bool,
@@ -214,6 +225,16 @@ pub enum SetCommand {
         #[arg(long)]
         force: bool,
     },
+    /// Take over a set from IBM's Apply, at its synchpoint
+    Adopt {
+        #[command(flatten)]
+        set: SetName,
+        /// Only say whether that can be done
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Hand an adopted set back to IBM's Apply
+    Release(SetName),
     /// Show a set and its members
     Show {
         #[command(flatten)]
@@ -242,6 +263,13 @@ pub struct SetOptions {
     /// Let the target's triggers and foreign keys act on what Apply writes
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     pub fire_triggers: Option<bool>,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Triggers {
+    /// Capture the named tables by triggers, on Db2 or on PostgreSQL without logical WAL
+    #[arg(long)]
+    pub triggers: bool,
 }
 
 #[derive(Args)]

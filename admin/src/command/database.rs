@@ -3,6 +3,7 @@
 use super::Outcome;
 use crate::cli::{CaptureSchema, Format};
 use crate::context::{Context, Control};
+use crate::define::adoption;
 use crate::define::set::{self, creating, forget_copies};
 use crate::output::{say, say_json};
 use capply_capture::{Registrar, capture_schemas};
@@ -12,8 +13,13 @@ use capply_sql::{Error, Result};
 use serde_json::json;
 
 pub fn check(context: &mut Context, server: &str, role: Option<Role>, format: Format) -> Result<Outcome> {
-    let mut db = context.servers.resolve(server)?.connect()?;
-    let findings = db.check(role.unwrap_or(Role::Source))?;
+    let server = context.servers.resolve(server)?;
+    let mut db = server.connect()?;
+    let mut findings =
+        db.check(role.unwrap_or(if server.address.can_be_source() { Role::Source } else { Role::Target }))?;
+    if findings.iter().all(|finding| finding.problem.is_none()) {
+        findings.extend(db.try_everything()?);
+    }
     let advice = if role == Some(Role::Source) { None } else { db.act_as_replica(true)? };
     let advice = advice.map(|grant| format!("to be a target with triggers or cascading foreign keys, {grant}"));
     let is_ready = findings.iter().all(|finding| finding.problem.is_none());
@@ -43,7 +49,10 @@ pub fn check(context: &mut Context, server: &str, role: Option<Role>, format: Fo
 pub fn init(context: &mut Context, server: &str, schema: &CaptureSchema, script: bool) -> Result<()> {
     let server = context.servers.resolve(server)?;
     let schema = Schema::named(&schema.capture_schema, server.dialect())?;
-    let plan = |db: &mut dyn Session| Registrar::new(&server, db, &schema).control_tables(&[Part::Apply, Part::Target]);
+    let plan = |db: &mut dyn Session| match server.address.can_be_source() {
+        true => Registrar::new(&server, db, &schema, false)?.control_tables(&[Part::Apply, Part::Target]),
+        false => Schema::asn(db.dialect()).missing(db, &[Part::Apply, Part::Target]),
+    };
     if script {
         say_script(&plan(&mut *server.connect()?)?, &schema);
         return Ok(());
@@ -81,9 +90,15 @@ pub fn remove(context: &mut Context, server: &str, is_confirmed: bool) -> Result
             ));
         }
     }
-    sets.iter().try_for_each(|dropped| set::drop(&context.servers, &mut control, dropped, true))?;
+    for set in &sets {
+        if set.is_adopted {
+            adoption::release(&context.servers, &mut control, set)
+        } else {
+            set::drop(&context.servers, &mut control, set, true)
+        }?;
+    }
     let Control { server, db, schema: asn } = &mut control;
-    schemas.iter().try_for_each(|schema| Registrar::new(server, &mut **db, schema).remove())?;
+    schemas.iter().try_for_each(|schema| Registrar::new(server, &mut **db, schema, false)?.remove())?;
     forget_copies(&mut **db, |_, _| true)?;
     [Part::Apply, Part::Target].into_iter().try_for_each(|part| asn.uninstall(&mut **db, part))?;
     say(format_args!("nothing of capply's is left in {}", server.address));

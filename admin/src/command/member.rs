@@ -1,4 +1,4 @@
-use crate::cli::{Choices, MemberCommand, SetName};
+use crate::cli::{MemberCommand, Members, SetName};
 use crate::context::{Context, Control};
 use crate::define::member::Addition;
 use crate::define::set::OpenSet;
@@ -10,22 +10,26 @@ use itertools::Itertools;
 
 pub fn run(context: &mut Context, command: &MemberCommand) -> Result<()> {
     match command {
-        MemberCommand::Add { set, tables, target, replace, no_load, choices } => {
-            let existing = if *no_load {
+        MemberCommand::Add { set, tables, target, replace, no_load, position, external_load, triggers, choices } => {
+            let existing = if *external_load {
+                Existing::Filling
+            } else if *no_load {
                 Existing::Keep
             } else if *replace {
                 Existing::Replace
             } else {
                 Existing::Refuse
             };
-            add(context, set, tables, target.as_ref(), (existing, choices))
+            let mut open = OpenSet { by_triggers: triggers.allow(tables)?, ..open(context, set)? };
+            let how = Addition { named: None, existing, position: *position, redefines: *replace, choices };
+            add(context, &mut open, tables, target.as_ref(), how)
         }
         MemberCommand::Alter { set, tables, no_load, choices } => {
             let mut open = open(context, set)?;
             let chosen = choose(&mut open, tables)?;
             open.alter_members(context, &chosen, choices, !no_load)
         }
-        MemberCommand::Drop { set, tables } => drop(context, set, tables),
+        MemberCommand::Drop(members) => drop(context, members),
     }
 }
 
@@ -35,25 +39,25 @@ fn open(context: &mut Context, name: &SetName) -> Result<OpenSet> {
     OpenSet::open(&context.servers, control, set)
 }
 
+pub(super) fn open_members(context: &mut Context, members: &Members) -> Result<(OpenSet, Vec<Member>)> {
+    let mut open = open(context, &members.set)?;
+    choose(&mut open, &members.tables).map(|chosen| (open, chosen))
+}
+
 fn add(
-    context: &mut Context,
-    set: &SetName,
+    context: &Context,
+    open: &mut OpenSet,
     patterns: &[String],
     named: Option<&String>,
-    (existing, choices): (Existing, &Choices),
+    how: Addition<'_>,
 ) -> Result<()> {
-    let mut open = open(context, set)?;
     let tables = tables::find_with_views(&mut *open.source, &open.set.source_server, patterns)?;
     let named = match named.map(|name| Pattern::parse_all(std::slice::from_ref(name))).transpose()?.as_deref() {
         None => None,
         Some([name]) if tables.len() == 1 => Some(name.literal(&*open.target)?),
         Some(_) => return Err(Error::usage("--as names one target for one table", "add the tables one by one")),
     };
-    if !open.add(
-        context,
-        tables,
-        &Addition { named: named.as_ref(), existing, redefines: existing == Existing::Replace, choices },
-    )? {
+    if !open.add(context, tables, &Addition { named: named.as_ref(), ..how })? {
         say(format_args!("already in set {}", open.set.id));
     }
     Ok(())
@@ -84,9 +88,8 @@ fn choose(open: &mut OpenSet, patterns: &[String]) -> Result<Vec<Member>> {
     Ok(chosen.into_iter().unique_by(|member| member.target.clone()).collect())
 }
 
-fn drop(context: &mut Context, set: &SetName, patterns: &[String]) -> Result<()> {
-    let mut open = open(context, set)?;
-    let chosen = choose(&mut open, patterns)?;
+fn drop(context: &mut Context, members: &Members) -> Result<()> {
+    let (mut open, chosen) = open_members(context, members)?;
     open.drop_members(context, &chosen)?;
     chosen.iter().for_each(|member| {
         say(format_args!("dropped {} from set {}; {} stays as it is", member.source, open.set.id, member.target))

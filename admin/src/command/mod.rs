@@ -2,6 +2,7 @@
 
 mod database;
 mod demo;
+mod load;
 mod member;
 mod program;
 mod register;
@@ -45,6 +46,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         }
         Command::Set(command) => set::run(context, &command),
         Command::Member(command) => member::run(context, &command),
+        Command::Load(command) => load::run(context, &command),
         Command::Capture { source, schema, once, cold } => program::capture(context, &source, &schema, once, cold),
         Command::Apply { qual, once } => program::apply(context, qual.as_deref(), once),
         Command::Wait { set, qual, timeout } => status::wait(context, set.as_deref(), qual.as_deref(), timeout),

@@ -4,10 +4,10 @@ use crate::context::Context;
 use crate::define::tables;
 use crate::output::say;
 use capply_capture::{Registrar, Request};
-use capply_sql::Result;
 use capply_sql::control::Schema;
 use capply_sql::control::shape::Logging;
 use capply_sql::data::parse_name;
+use capply_sql::{Error, Result};
 
 pub fn register(context: &mut Context, arguments: &Register) -> Result<()> {
     let server = context.servers.resolve(&arguments.source)?;
@@ -17,7 +17,7 @@ pub fn register(context: &mut Context, arguments: &Register) -> Result<()> {
     let logging = if arguments.before_images { Logging::BeforeImages } else { Logging::Least };
     let request = |table| Request { table, columns: columns.clone(), logging };
     let requests: Vec<_> = tables::find(&mut *db, &server.name, &arguments.tables)?.into_iter().map(request).collect();
-    let mut registrar = Registrar::new(&server, &mut *db, &schema);
+    let mut registrar = Registrar::new(&server, &mut *db, &schema, arguments.triggers.allow(&arguments.tables)?)?;
     if arguments.script {
         say_script(&registrar.script(&requests)?, &schema);
         return Ok(());
@@ -38,10 +38,14 @@ pub fn unregister(
 ) -> Result<()> {
     let server = context.servers.resolve(source)?;
     let (mut db, schema) = (server.connect()?, Schema::named(&schema.capture_schema, server.dialect())?);
+    if Schema::of_source(&mut *db, schema.name())?.is_foreign() {
+        let cause = format!("the registrations in capture schema {} are another Capture's", schema.name());
+        return Err(Error::setup(cause, "drop them with its own tools"));
+    }
     let registered: Vec<_> =
-        Registrar::new(&server, &mut *db, &schema).existing()?.into_iter().map(|source| source.table).collect();
+        Registrar::new(&server, &mut *db, &schema, false)?.existing()?.into_iter().map(|source| source.table).collect();
     let chosen = tables::choose(patterns, &registered, &*db, &format!("registered on {}", server.name))?;
-    Registrar::new(&server, &mut *db, &schema).unregister(&chosen, force)?;
+    Registrar::new(&server, &mut *db, &schema, false)?.unregister(&chosen, force)?;
     chosen.iter().for_each(|table| say(format_args!("unregistered {table}")));
     if chosen.len() == registered.len() {
         say(format_args!(

@@ -22,9 +22,14 @@ pub fn run(context: &mut Context, arguments: &Replicate) -> Result<()> {
     }
 
     let stop = stop_on_signal()?;
-    let schema = Schema::named(&set.capture_schema, source.dialect())?;
+    let schema = Schema::of_source(&mut *source.connect()?, &set.capture_schema)?;
+    let is_foreign = schema.is_foreign();
     let capture = capply_capture::Options { server: source, schema, once: arguments.once, cold: false };
     let apply = || run_apply(&context.servers, &control, &|id: &SetId| *id == set.id, arguments.once, &stop);
+    if is_foreign {
+        say("another Capture keeps the source's CD tables, so only Apply runs here");
+        return apply();
+    }
     if arguments.once {
         // A load is followed by the changes that were made during it.
         let mut control = Control::open(control.clone())?;
@@ -83,8 +88,10 @@ fn set_up(context: &Context, arguments: &Replicate, [source, target, control]: [
             OpenSet::propose(&context.servers, control, set)?
         }
     };
+    open.by_triggers = arguments.triggers.allow(&arguments.tables)?;
     let tables = tables::find(&mut *open.source, &source.name, &arguments.tables)?;
     let existing = if arguments.replace { Existing::Replace } else { Existing::Refuse };
-    open.add(context, tables, &Addition { named: None, existing, redefines: false, choices: &Choices::default() })?;
+    let choices = &Choices { lock: arguments.lock.then_some(true), ..Choices::default() };
+    open.add(context, tables, &Addition { named: None, existing, position: None, redefines: false, choices })?;
     Ok(open.set)
 }

@@ -1,6 +1,7 @@
 use super::status::say_members;
 use crate::cli::{Format, SetCommand, SetName};
 use crate::context::{Context, Control};
+use crate::define::adoption;
 use crate::define::set::{self, OpenSet, creating};
 use crate::observe::status::{self, mode_name};
 use crate::output::{say, say_json, say_table};
@@ -37,6 +38,12 @@ pub fn run(context: &mut Context, command: &SetCommand) -> Result<()> {
             let dropped = control.set(name)?;
             set::drop(&context.servers, &mut control, &dropped, *force)
                 .map(|()| say(format_args!("dropped set {}", dropped.id)))
+        }
+        SetCommand::Adopt { set, dry_run } => adoption::adopt(context, set, *dry_run),
+        SetCommand::Release(name) => {
+            let mut control = context.control()?;
+            let released = control.set(name)?;
+            adoption::release(&context.servers, &mut control, &released)
         }
         SetCommand::Show { set: name, format } => show(context, name, *format),
         SetCommand::List(format) => list(context, *format),

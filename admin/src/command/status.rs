@@ -36,12 +36,13 @@ fn say_status(status: &Status) {
         [
             capture.source.clone(),
             capture.schema.clone(),
-            capture.state.to_owned(),
+            [capture.state, if capture.foreign { " (not ours)" } else { "" }].concat(),
             lag(capture.lag_seconds),
+            capture.staged_rows.map_or("-".to_owned(), |rows| rows.to_string()),
             position(&capture.position),
         ]
     });
-    say_table(&["CAPTURE", "SCHEMA", "STATE", "LAG", "POSITION"], captures);
+    say_table(&["CAPTURE", "SCHEMA", "STATE", "LAG", "STAGED", "POSITION"], captures);
     say("");
     let sets = status.sets.iter().map(|set| {
         let members =

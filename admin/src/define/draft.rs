@@ -7,15 +7,12 @@ use crate::output::say;
 use capply_apply::{Ddl, Members, Origin, Selection, refuse_long_names, run_ddl, select_all, target_ddl};
 use capply_capture::{Registrar, Request};
 use capply_sql::control::progress::{Ledger, set_owns};
-use capply_sql::control::registration::{Registration, State};
+use capply_sql::control::registration::{Registrations, State};
 use capply_sql::control::subscription::{Existing, Member, MemberColumn, MemberState};
 use capply_sql::control::{Part, Schema};
-use capply_sql::data::{Column, Table, TableName, quote};
+use capply_sql::data::{Column, Table, quote};
 use capply_sql::{Error, Result};
 use itertools::Itertools;
-use std::collections::BTreeMap;
-
-pub type Registrations = BTreeMap<TableName, Registration>;
 
 pub struct Draft {
     pub member: Member,
@@ -29,14 +26,14 @@ pub struct Draft {
 }
 
 impl OpenSet {
-    pub(super) fn registrar(&mut self) -> Registrar<'_> {
-        Registrar::new(&self.source_server, &mut *self.source, &self.capture_schema)
+    pub(super) fn registrar(&mut self) -> Result<Registrar<'_>> {
+        Registrar::new(&self.source_server, &mut *self.source, &self.capture_schema, self.by_triggers)
     }
 
     pub(super) fn registrations(&mut self) -> Result<Registrations> {
-        let existing = self.registrar().existing()?;
-        self.source.execute_all(self.source.dialect().use_own_names())?;
-        Ok(existing.into_iter().map(|registration| (registration.table.clone(), registration)).collect())
+        self.capture_schema = Schema::of_source(&mut *self.source, &self.set.capture_schema)?;
+        let registrations = Registrations::read(&mut *self.source, &self.capture_schema)?;
+        self.source.execute_all(self.source.dialect().use_own_names()).map(|()| registrations)
     }
 
     /// Changes nothing. With `follows_source`, the member's columns are first brought into line with its source's.
@@ -50,15 +47,16 @@ impl OpenSet {
         let (db, to) = (&mut *self.source, self.target.dialect());
         choices.choose_rows(&mut member, db.dialect())?;
         let origin = match member.is_captured() {
-            true => Origin::captured(db, source, |table| registrations.get(&table.name))?,
+            true => Origin::captured(db, source, registrations)?,
             false => Origin::refresh_only(db, source)?,
         };
         let before = member.columns.clone();
         let mut columns = Columns::of(&mut member, &origin, [db.dialect(), to]);
         if follows_source {
             columns.follow_source(
-                registrations
-                    .get(&origin.table.name)
+                origin
+                    .registration
+                    .as_ref()
                     .map_or(&origin.key, |old| if origin.views.is_empty() { &old.shape.key } else { &origin.key }),
             );
         }
@@ -92,8 +90,11 @@ impl OpenSet {
     /// Has the source log what the members need, and makes their targets. If it fails, it undoes what it had made.
     pub(super) fn prepare(&mut self, drafts: &[Draft]) -> Result<()> {
         let requests = self.requests(drafts);
-        let registered = if requests.is_empty() { Default::default() } else { self.registrar().register(&requests)? };
-        let notes = self.prepare_targets(drafts).inspect_err(|_| self.registrar().undo(&registered))?;
+        let registered =
+            if requests.is_empty() { Default::default() } else { self.registrar()?.register(&requests)? };
+        let notes = self
+            .prepare_targets(drafts)
+            .inspect_err(|_| self.registrar().into_iter().for_each(|mut registrar| registrar.undo(&registered)))?;
         registered.notes.iter().chain(&notes).for_each(say);
         Ok(())
     }
@@ -122,14 +123,12 @@ impl OpenSet {
 
     /// Creates or alters the targets and checks every member as Apply will, in one transaction.
     fn prepare_targets(&mut self, drafts: &[Draft]) -> Result<Vec<String>> {
-        let registrations = self.registrations()?;
+        self.registrations()?;
         let kept = drafts
             .iter()
             .filter(|draft| draft.member.existing == Existing::Keep && draft.member.state == MemberState::New);
-        for name in kept.map(|draft| &draft.selection.origin.table.name) {
-            if registrations.get(name).is_some_and(|r| r.state != State::Active)
-                && self.source.is_being_written(name)?
-            {
+        for Origin { table: Table { name, .. }, registration, .. } in kept.map(|draft| &draft.selection.origin) {
+            if registration.as_ref().is_none_or(|r| r.state != State::Active) && self.source.is_being_written(name)? {
                 let cause =
                     format!("an open transaction has written to {name}, and would reach the target only in part");
                 return Err(Error::setup(cause, "stop the writers until the member is added, or leave out --no-load"));
@@ -137,7 +136,7 @@ impl OpenSet {
         }
         let (ddl, members) = (self.ddl(drafts)?, drafts.iter().map(|draft| draft.member.clone()).collect_vec());
         let (source, set, to) = (&mut *self.source, &self.set, self.target.dialect());
-        let selections = select_all(source, set, &members, to)?;
+        let selections = select_all(source, (set, &self.capture_schema), &members, to)?;
         let notes = self.target.transaction(|target| {
             let control_tables = Schema::asn(to).missing(target, &[Part::Target])?;
             target.execute_all(control_tables)?;
@@ -184,14 +183,15 @@ impl OpenSet {
                 column.name.clone_from(new);
             }
         }
-        let mut alter = |action: String| draft.alterations.push(format!("ALTER TABLE {table} {action}"));
+
         for column in &wanted {
             let chosen = |member: &Member| member.types.get(&column.name).cloned();
             let is_renamed = draft.renamed.iter().any(|(_, new)| *new == column.name);
             match target.column(&column.name) {
-                None => {
-                    alter(format!("ADD COLUMN {}", to.define_column(&Column { not_null: false, ..column.clone() })))
-                }
+                None => draft.alterations.push(format!(
+                    "ALTER TABLE {table} ADD COLUMN {}",
+                    to.define_column(&Column { not_null: false, ..column.clone() })
+                )),
                 Some(had) if !is_renamed && chosen(&draft.member).is_some_and(|now| Some(now) != chosen(before)) => {
                     let cause = format!("{} already has a column {}, of type {}", target.name, had.name, had.declared);
                     return Err(Error::setup(cause, "change its type there, with ALTER TABLE"));
@@ -207,7 +207,13 @@ impl OpenSet {
                 && is_same(&draft.member).is_none_or(|(_, is_key)| !is_key)
                 && !target.keys().any(|key| key.primary && key.columns.contains(&had.name))
             {
-                alter(format!("ALTER COLUMN {} DROP NOT NULL", quote(&had.name)));
+                let refusal = || {
+                    Error::setup(
+                        format!("{}.{} is NOT NULL, and may now get no value", target.name, had.name),
+                        "let it hold NULL there, and reorganise the table",
+                    )
+                };
+                draft.alterations.push(to.allow_null(&target.name, &had.name).ok_or_else(refusal)?);
             }
         }
         Ok(())

@@ -7,8 +7,8 @@ use crate::context::Context;
 use crate::output::say;
 use capply_apply::{Names, default_target, refuse_rows, refuse_same_table};
 use capply_sql::control::subscription::{self, Existing, Member, MemberColumn, MemberState};
-use capply_sql::control::{Part, is_ours, progress, readers, registration};
-use capply_sql::data::{Form, Operation, Table, TableName};
+use capply_sql::control::{is_ours, progress, readers, registration};
+use capply_sql::data::{Form, Operation, Position, Table, TableName};
 use capply_sql::{Error, Result};
 use itertools::Itertools;
 use std::collections::BTreeMap;
@@ -17,6 +17,8 @@ use std::collections::BTreeMap;
 pub struct Addition<'a> {
     pub named: Option<&'a TableName>,
     pub existing: Existing,
+    /// Where the rows that are kept were read. `None` is now.
+    pub position: Option<Position>,
     /// Tables that are members already start anew.
     pub redefines: bool,
     pub choices: &'a Choices,
@@ -50,8 +52,9 @@ impl OpenSet {
         }
         self.refuse_harm(&drafts, &members, how.existing)?;
         self.prepare(&drafts)?;
+        let added = drafts.iter().map(|draft| draft.member.clone()).collect_vec();
         if how.existing == Existing::Keep {
-            self.start_capture(&drafts)?;
+            self.start_capture(&added, how.position)?;
         }
         let (schema, id) = (&self.control.schema, &self.set.id);
         self.store(context, drafts.iter().flat_map(|draft| draft.member.store(schema, id, false)).collect())?;
@@ -59,6 +62,9 @@ impl OpenSet {
             say(format_args!("added {} to set {}, as {}", member.source, self.set.id, member.target));
         }
         drafts.first().into_iter().for_each(|draft| say_what_truncate_does(&draft.member));
+        if how.existing == Existing::Filling {
+            self.begin_load(context, &added)?;
+        }
         Ok(true)
     }
 
@@ -83,7 +89,7 @@ impl OpenSet {
             let Draft { member, .. } = draft;
             let is_due =
                 (may_load && holds_other_rows(draft, before)) || (member.is_captured() && !before.is_captured());
-            let will_load = before.state == MemberState::New && before.existing != Existing::Keep;
+            let will_load = before.state == MemberState::New && !before.existing.is_taken();
             let reloads = is_due && !will_load && before.state != MemberState::Disabled;
             if member.masks != before.masks && (member.filters.keep_rows() || before.filters.keep_rows()) {
                 news.push(format!(
@@ -107,20 +113,25 @@ impl OpenSet {
 
     /// Has Apply load the members again, first renewing any registration that has broken.
     pub fn reload(&mut self, context: &Context, members: &[Member]) -> Result<()> {
-        let drafts = self.redraft(members, &Choices::default())?;
-        let requests = self.requests(&drafts);
-        if !requests.is_empty() {
-            self.registrar().register(&requests)?.notes.iter().for_each(say);
-        }
+        self.renew_registrations(members)?;
         let statements =
             members.iter().flat_map(|member| member.request_reload(&self.control.schema, &self.set.id)).collect();
         self.store(context, statements)
     }
 
+    pub(super) fn renew_registrations(&mut self, members: &[Member]) -> Result<()> {
+        let drafts = self.redraft(members, &Choices::default())?;
+        let requests = self.requests(&drafts);
+        if !requests.is_empty() {
+            self.registrar()?.register(&requests)?.notes.iter().for_each(say);
+        }
+        Ok(())
+    }
+
     pub fn drop_members(&mut self, context: &Context, members: &[Member]) -> Result<()> {
         let statements = members.iter().flat_map(|member| member.delete(&self.control.schema, &self.set.id)).collect();
         self.store(context, statements)?;
-        if self.capture_schema.has(&mut *self.source, Part::Capture)? {
+        if self.capture_schema.tracks_readers() {
             self.source.commit_all(
                 members.iter().map(|member| readers::delete_member(&self.capture_schema, &self.set, &member.target)),
             )?;
@@ -146,9 +157,14 @@ impl OpenSet {
         let sources = self.source.describe(&members.iter().map(|member| member.source.clone()).collect_vec())?;
         let targets = self.target.describe(&members.iter().map(|member| member.target.clone()).collect_vec())?;
         let redraft = |((member, source), target): ((&Member, Option<Table>), _)| {
-            let (name, registration) = (&member.source, registrations.get(&member.source));
+            let (name, registration) = (&member.source, registrations.ours(&member.source));
             let source = source.ok_or_else(|| registration::changed(name, "it was dropped or renamed"))?;
-            if member.is_captured() && registration.is_none() && !member.all_columns && source.form == Form::Table {
+            if member.is_captured()
+                && registration.is_none()
+                && !self.capture_schema.is_foreign()
+                && !member.all_columns
+                && source.form == Form::Table
+            {
                 return Err(Error::setup(
                     format!("{name} is not registered"),
                     "run `capply register` with the columns that it had",
@@ -186,7 +202,7 @@ impl OpenSet {
                     TableName::new(schema, taken.apart(name, &table.name.quoted()))
                 });
                 meant.push(Member { source: table.name.clone(), target, all_columns: true, ..Member::default() });
-            } else if !how.redefines && *how.choices == Choices::default() {
+            } else if !how.redefines && *how.choices == (Choices { lock: how.choices.lock, ..Choices::default() }) {
                 continue;
             } else if !how.redefines {
                 let remedy = "change it with `capply member alter`, or give it a second target with --as";
@@ -201,7 +217,11 @@ impl OpenSet {
         let new = drafts.iter().map(|draft| (&draft.member.source, &draft.member.target));
         let staying =
             members.iter().map(|member| (&member.source, &member.target)).filter(|pair| !new.clone().contains(pair));
-        refuse_same_table(&mut *self.source, &mut *self.target, new.clone().chain(staying))?;
+        refuse_same_table(
+            self.source.identity()? == self.target.identity()?,
+            self.target.dialect(),
+            new.clone().chain(staying),
+        )?;
         let mut taken: BTreeMap<_, _> = self.copies()?.into_iter().map(|copy| (copy.table, copy.set)).collect();
         for other in self.control.sets()?.into_iter().filter(|other| other.target_server == self.set.target_server) {
             let members = subscription::members(&mut *self.control.db, &self.control.schema, &other.id)?;
@@ -230,27 +250,6 @@ impl OpenSet {
             }
         }
         Ok(())
-    }
-
-    /// A member that is not loaded needs every change from now on, however late Apply starts.
-    fn start_capture(&mut self, drafts: &[Draft]) -> Result<()> {
-        let registrations = self.registrations()?;
-        let (schema, set, control) = (&self.capture_schema, &self.set, &self.control.server.name);
-        self.source.transaction(|db| {
-            let is_first = readers::list(db, schema, Some(set))?.is_empty();
-            readers::enrol(db, schema, set, is_first)?;
-            let request = |Draft { member, selection, .. }: &Draft| {
-                readers::request_start(
-                    schema,
-                    set,
-                    control,
-                    &registrations[&selection.origin.table.name],
-                    &member.target,
-                )
-                .1
-            };
-            db.execute_all(drafts.iter().flat_map(request))
-        })
     }
 }
 

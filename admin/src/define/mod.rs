@@ -1,8 +1,10 @@
 //! Changes to definitions, which span the source, the target and the control database.
 
+pub mod adoption;
 mod choices;
 mod columns;
 mod draft;
 pub mod member;
 pub mod set;
 pub mod tables;
+mod unloaded;

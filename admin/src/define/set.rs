@@ -24,6 +24,8 @@ pub struct OpenSet {
     pub source_server: Server,
     pub source: Box<dyn Session>,
     pub capture_schema: Schema,
+    /// The user has allowed triggers on the source.
+    pub by_triggers: bool,
     pub target_server: Server,
     pub target: Box<dyn Session>,
 }
@@ -31,9 +33,11 @@ pub struct OpenSet {
 impl OpenSet {
     pub fn open(servers: &Servers, control: Control, set: Set) -> Result<Self> {
         let (source_server, target_server) = (servers.named(&set.source_server)?, servers.named(&set.target_server)?);
+        let mut source = source_server.connect()?;
         Ok(Self {
-            capture_schema: Schema::named(&set.capture_schema, source_server.dialect())?,
-            source: source_server.connect()?,
+            capture_schema: Schema::of_source(&mut *source, &set.capture_schema)?,
+            by_triggers: false,
+            source,
             target: target_server.connect()?,
             is_stored: true,
             set,
@@ -46,6 +50,9 @@ impl OpenSet {
     /// Checks that the set could be created. Nothing is stored yet.
     pub fn propose(servers: &Servers, control: Control, set: Set) -> Result<Self> {
         let mut open = Self { is_stored: false, ..Self::open(servers, control, set)? };
+        if !open.source_server.address.can_be_source() {
+            open.source.require(Role::Source)?;
+        }
         open.target
             .require(Role::Target)
             .map_err(|error| error.context(format_args!("target {}", open.target_server.address)))?;
@@ -58,7 +65,7 @@ impl OpenSet {
             return Err(Error::setup(cause, "name that database with --control, or give this set another name"));
         }
         let (source, schema) = (&mut *open.source, &open.capture_schema);
-        if schema.has(source, Part::Capture)? && readers::has_namesake(source, schema, &open.set)? {
+        if schema.tracks_readers() && readers::has_namesake(source, schema, &open.set)? {
             let cause = format!(
                 "another host reads the source with a set {} for a target {}",
                 open.set.id, open.set.target_server
@@ -127,6 +134,8 @@ pub fn define(
         mode: Mode::Merge,
         fire_triggers: false,
         sleep_minutes: 0,
+        is_among_ibms: false,
+        is_adopted: false,
         unsupported: None,
     };
     Ok(with_options(set, options))
@@ -171,27 +180,37 @@ pub fn drop(servers: &Servers, control: &mut Control, set: &Set, force: bool) ->
         outcome => Ok(outcome.ok()),
     };
     let (source, target) = (reach(&set.source_server)?, reach(&set.target_server)?);
+    halt(servers, control, set)?;
+    if let Some(mut source) = source {
+        let schema = Schema::of_source(&mut *source, &set.capture_schema)?;
+        if schema.tracks_readers() {
+            source.commit_all(readers::delete_set(&schema, set))?;
+        }
+    }
+    let members = subscription::members(&mut *control.db, &control.schema, &set.id)?;
+    target.into_iter().try_for_each(|mut target| forget_set(&mut *target, &set.id, &members))?;
+    control.db.commit_all(set.delete(&control.schema))
+}
+
+/// Stops the set, and gives its Apply a while to let go.
+pub(super) fn halt(servers: &Servers, control: &mut Control, set: &Set) -> Result<()> {
     alter(servers, control, &Set { activation: Activation::Off, ..set.clone() })?;
     let deadline = Instant::now() + Duration::from_secs(10);
     while Instant::now() < deadline && lease::is_held(&mut *control.db, &control.schema, &set.id.job())? {
         std::thread::sleep(Duration::from_millis(50));
     }
-    if let Some(mut source) = source {
-        let schema = Schema::named(&set.capture_schema, source.dialect())?;
-        if schema.has(&mut *source, Part::Capture)? {
-            source.commit_all(readers::delete_set(&schema, set))?;
-        }
+    Ok(())
+}
+
+pub(super) fn forget_set(target: &mut dyn Session, set: &SetId, members: &[subscription::Member]) -> Result<()> {
+    forget_copies(target, |copy_of, _| copy_of == set)?;
+    progress::drop_ledgers(target, set, members.iter().map(|member| &member.target))?;
+    let schema = Schema::asn(target.dialect());
+    if schema.has(target, Part::Target)? {
+        target.execute(progress::delete_position(&schema, set)).map(|_| ())
+    } else {
+        Ok(())
     }
-    if let Some(mut target) = target {
-        forget_copies(&mut *target, |copy_of, _| *copy_of == set.id)?;
-        let members = subscription::members(&mut *control.db, &control.schema, &set.id)?;
-        progress::drop_ledgers(&mut *target, &set.id, members.iter().map(|member| &member.target))?;
-        let schema = Schema::asn(target.dialect());
-        if schema.has(&mut *target, Part::Target)? {
-            target.execute(progress::delete_position(&schema, &set.id))?;
-        }
-    }
-    control.db.commit_all(set.delete(&control.schema))
 }
 
 pub fn copies(target: &mut dyn Session) -> Result<Vec<progress::TableCopy>> {

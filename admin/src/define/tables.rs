@@ -1,5 +1,6 @@
 //! Finds the tables that a user means.
 
+use crate::cli::Triggers;
 use capply_sql::control::is_ours;
 use capply_sql::data::{NamePart, Table, TableName, parse_name};
 use capply_sql::engine::{Dialect, Session};
@@ -34,12 +35,16 @@ impl Pattern {
                 Wildcard::new(&fold(&dialect.fold(&part.text))).matches(&fold(spelled))
             }
         };
-        let is_everything = !self.name.quoted && self.name.text == "*";
+
         part_matches(&self.name, &table.name)
             && match &self.schema {
                 Some(schema) => part_matches(schema, &table.schema),
-                None => is_everything || default_schema.is_none_or(|schema| table.schema == schema),
+                None => self.is_everything() || default_schema.is_none_or(|schema| table.schema == schema),
             }
+    }
+
+    fn is_everything(&self) -> bool {
+        self.schema.is_none() && !self.name.quoted && self.name.text == "*"
     }
 
     /// The one table that it names, which need not exist.
@@ -62,6 +67,19 @@ impl Pattern {
             None => "check the name and the server; a partition goes with its table, and a view only to `member add`, by name".to_owned(),
         };
         Error::setup(format!("there is no table {typed} {place}"), remedy)
+    }
+}
+
+impl Triggers {
+    /// Whether they are allowed. They never are on a whole database at once.
+    pub fn allow(self, patterns: &[String]) -> Result<bool> {
+        if self.triggers && Pattern::parse_all(patterns)?.iter().any(Pattern::is_everything) {
+            return Err(Error::usage(
+                "--triggers goes only on tables that are named",
+                "name them, or their schema as in app.*; `replicate` takes --tables",
+            ));
+        }
+        Ok(self.triggers)
     }
 }
 

@@ -31,7 +31,8 @@ pub fn options(member: &Member) -> Vec<String> {
     ];
     let renamed =
         of_kind(ColumnKind::After).filter(|column| !name(&column.expression).eq_ignore_ascii_case(&column.target));
-    let flags = [("keep-purged", filters.keeps_purged), ("unfiltered-load", filters.loads_all)];
+    let flags =
+        [("keep-purged", filters.keeps_purged), ("unfiltered-load", filters.loads_all), ("lock", member.may_lock)];
     (valued.into_iter().filter_map(|(option, value)| Some(format!("--{option} {}", value?))))
         .chain(flags.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| format!("--{flag}")))
         .chain(renamed.map(|column| format!("--rename {}={}", name(&column.expression), column.target)))

@@ -3,12 +3,13 @@
 use super::options::options;
 use crate::context::Control;
 use crate::define::set::copies;
-use capply_capture::behind_since;
+use capply_capture::{Backlog, backlog};
+use capply_sql::Error;
 use capply_sql::control::chunk::{self, Chunk};
 use capply_sql::control::progress::TableCopy;
-use capply_sql::control::registration::{self, Registration};
+use capply_sql::control::registration;
 use capply_sql::control::subscription::{self, Activation, MemberState, Mode, Set};
-use capply_sql::control::{Part, Schema, lease, problem};
+use capply_sql::control::{Keeper, Schema, foreign, lease, problem};
 use capply_sql::data::{Position, TableName};
 use capply_sql::engine::Session;
 use capply_sql::{Result, Server, Servers};
@@ -31,6 +32,10 @@ pub struct CaptureStatus {
     pub running: bool,
     pub position: Option<String>,
     pub lag_seconds: Option<f64>,
+    /// About how many changes triggers have staged that are not yet captured.
+    pub staged_rows: Option<u64>,
+    /// Another program, such as IBM's Capture, keeps the CD tables.
+    pub foreign: bool,
     pub error: Option<String>,
 }
 
@@ -72,12 +77,15 @@ impl MemberStatus {
 
 /// A program that is further behind than this is not healthy.
 const LAG_LIMIT_SECONDS: f64 = 15.0;
+/// IBM's Capture commits every 30 seconds unless it is told otherwise.
+const FOREIGN_LAG_LIMIT_SECONDS: f64 = 120.0;
 
 /// A source's Capture, with the connection that it was read through.
 struct Source {
     status: CaptureStatus,
     link: Option<(Box<dyn Session>, Schema)>,
-    registrations: Vec<Registration>,
+    /// The tables whose capture has stopped.
+    problems: Vec<(TableName, Error)>,
     /// Some set has, or may get, a member that is captured.
     is_needed: bool,
 }
@@ -108,15 +116,13 @@ fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &Copi
     let (members, position) = (subscription::members_with_columns(db, schema, &set.id)?, set.position(db, schema)?);
     let is_captured = members.iter().any(subscription::Member::is_captured);
     source.is_needed |= is_captured || members.is_empty();
-    let is_read = |registration: &&Registration| {
-        members.iter().any(|member| member.is_captured() && member.source == registration.table)
-    };
-    let stopped = source.registrations.iter().filter(|registration| registration.problem.is_some()).find(is_read);
+    let is_read = |table: &TableName| members.iter().any(|member| member.is_captured() && member.source == *table);
+    let stopped = source.problems.iter().find(|(table, _)| is_read(table));
     let error = problem::read(db, schema, &job)?.map(|problem| problem.error);
-    let error = error.or_else(|| stopped?.problem.clone()).or_else(|| copies.as_ref().err().cloned());
+    let error = error.or_else(|| Some(stopped?.1.clone())).or_else(|| copies.as_ref().err().cloned());
     let running = lease::is_held(db, schema, &job)?;
     let lag_seconds =
-        position.filter(|_| is_captured).map(|position| source.age_after(position)).transpose()?.flatten();
+        position.filter(|_| is_captured).map(|position| source.age_after(position, &members)).transpose()?.flatten();
     let member_status = |member: &subscription::Member| {
         let copy = copies.as_ref().ok().and_then(|copies| copies.get(&member.target));
         MemberStatus {
@@ -137,12 +143,13 @@ fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &Copi
         mode: mode_name(set.mode),
         state: match () {
             () if set.activation == Activation::Off => "stopped",
+            () if members.iter().any(subscription::Member::is_awaited) => "loading",
             () if error.is_some() => "failed",
             () if !running => "not running",
             () if members.iter().any(|member| matches!(member.state, MemberState::New | MemberState::Loaded)) => {
                 "loading"
             }
-            () if lag_seconds > Some(LAG_LIMIT_SECONDS + 60.0 * f64::from(set.sleep_minutes)) => "behind",
+            () if lag_seconds > Some(source.lag_limit() + 60.0 * f64::from(set.sleep_minutes)) => "behind",
             () => "replicating",
         },
         running,
@@ -164,7 +171,7 @@ impl Source {
             schema: set.capture_schema.clone(),
             ..CaptureStatus::default()
         };
-        let mut source = Self { status, link: None, registrations: Vec::new(), is_needed: false };
+        let mut source = Self { status, link: None, problems: Vec::new(), is_needed: false };
         source.status.error = servers
             .named(&set.source_server)
             .and_then(|server| source.fill(&server))
@@ -173,34 +180,66 @@ impl Source {
         source.status.state = match &source.status {
             CaptureStatus { error: Some(_), .. } => "failed",
             CaptureStatus { running: false, .. } => "not running",
-            CaptureStatus { lag_seconds, .. } if *lag_seconds > Some(LAG_LIMIT_SECONDS) => "behind",
+            CaptureStatus { lag_seconds, .. } if *lag_seconds > Some(source.lag_limit()) => "behind",
             _ => "running",
         };
         source
     }
 
+    fn lag_limit(&self) -> f64 {
+        if self.status.foreign { FOREIGN_LAG_LIMIT_SECONDS } else { LAG_LIMIT_SECONDS }
+    }
+
     fn fill(&mut self, server: &Server) -> Result<()> {
-        let (mut session, schema) = (server.connect()?, Schema::named(&self.status.schema, server.dialect())?);
-        let db = &mut *session;
-        if !schema.has(db, Part::Capture)? {
-            return Ok(());
-        }
-        self.registrations = registration::all(db, &schema)?;
-        self.status.running = lease::is_held(db, &schema, lease::CAPTURE)?;
-        self.status.position = registration::progress(db, &schema)?.map(|(position, _)| position.to_string());
-        let (since, now) = (behind_since(server, db, &schema)?, db.now()?);
-        self.status.lag_seconds = self.status.position.as_ref().map(|_| seconds(since.unwrap_or(now), now));
-        let problem = problem::read(db, &schema, lease::CAPTURE)?;
+        let mut session = server.connect()?;
+        let (schema, db) = (Schema::of_source(&mut *session, &self.status.schema)?, &mut *session);
+        let outcome = match schema.keeper() {
+            Keeper::Nobody => return Ok(()),
+            Keeper::Us => self.fill_ours(server, db, &schema),
+            Keeper::Other { .. } => self.fill_foreign(db, &schema),
+        };
         self.link = Some((session, schema));
-        problem.map_or(Ok(()), |problem| Err(problem.error))
+        outcome
+    }
+
+    fn fill_ours(&mut self, server: &Server, db: &mut dyn Session, schema: &Schema) -> Result<()> {
+        self.problems = registration::all(db, schema)?
+            .into_iter()
+            .filter_map(|source| Some((source.table, source.problem?)))
+            .collect();
+        self.status.running = lease::is_held(db, schema, lease::CAPTURE)?;
+        self.status.position = registration::progress(db, schema)?.map(|(position, _)| position.to_string());
+        let (Backlog { since, staged_rows }, now) = (backlog(server, db, schema)?, db.now()?);
+        self.status.lag_seconds = self.status.position.as_ref().map(|_| seconds(since.unwrap_or(now), now));
+        self.status.staged_rows = staged_rows;
+        problem::read(db, schema, lease::CAPTURE)?.map_or(Ok(()), |problem| Err(problem.error))
+    }
+
+    /// IBM's Capture shows that it runs by moving the global row's time. Nothing shows it of a table's own feeder.
+    fn fill_foreign(&mut self, db: &mut dyn Session, schema: &Schema) -> Result<()> {
+        let (global, entries, now) = (foreign::global_progress(db, schema)?, foreign::entries(db, schema)?, db.now()?);
+        self.status.foreign = true;
+        self.status.running = entries.iter().any(|entry| entry.progress.is_some());
+        self.status.position = global.map(|(position, _)| position.to_string());
+        self.status.lag_seconds = global.and_then(|(_, time)| Some(seconds(time?, now)));
+        self.problems = entries.into_iter().filter_map(|entry| Some((entry.table, entry.problem?))).collect();
+        Ok(())
     }
 
     /// How old the first change after `position` is. `None` if the source cannot be asked.
-    fn age_after(&mut self, position: Position) -> Result<Option<f64>> {
+    fn age_after(&mut self, position: Position, members: &[subscription::Member]) -> Result<Option<f64>> {
         let Some((db, schema)) = &mut self.link else { return Ok(None) };
-        let after = Chunk { position: position.at(position.offset + 1), ..Chunk::default() };
-        let (next, now) = (chunk::starting_with(&mut **db, schema, &after, 1)?.pop(), db.now()?);
-        Ok(Some(seconds(next.map_or(now, |chunk| chunk.time), now)))
+        let (db, after) = (&mut **db, Chunk { position: position.at(position.offset + 1), ..Chunk::default() });
+        let next = match schema.is_foreign() {
+            true if position >= registration::captured(db, schema, members)? => None,
+            true => match foreign::time_after(db, schema, position)? {
+                None => return Ok(None),
+                time => time,
+            },
+            false => chunk::starting_with(db, schema, &after, 1)?.pop().map(|chunk| chunk.time),
+        };
+        let now = db.now()?;
+        Ok(Some(seconds(next.unwrap_or(now), now)))
     }
 }
 

@@ -4,7 +4,7 @@ use crate::context::Control;
 use crate::define::set;
 use capply_sql::control::signal::Marker;
 use capply_sql::control::subscription::{self, MemberState, Set};
-use capply_sql::control::{Part, Schema, lease, problem};
+use capply_sql::control::{Keeper, Schema, foreign, lease, problem, registration};
 use capply_sql::data::Position;
 use capply_sql::engine::Session;
 use capply_sql::{Error, Result, Servers};
@@ -42,15 +42,30 @@ pub fn wait(servers: &Servers, control: &mut Control, sets: &[Set], timeout: Dur
 }
 
 fn await_sets(servers: &Servers, control: &mut Control, sets: &[Set], deadline: Instant) -> Result<()> {
-    let (mut goals, mut waiting) = (BTreeMap::new(), Vec::new());
+    let (mut goals, mut own_goals, mut waiting) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
     for set in sets {
+        let members = subscription::members(&mut *control.db, &control.schema, &set.id)?;
         let source = (&set.source_server, &set.capture_schema);
         if let Entry::Vacant(goal) = goals.entry(source) {
             let mut db = servers.named(&set.source_server)?.connect()?;
-            let schema = Schema::named(&set.capture_schema, db.dialect())?;
-            let marker = schema.has(&mut *db, Part::Capture)?.then(|| Marker::place(&mut *db, &schema)).transpose()?;
+            let schema = Schema::of_source(&mut *db, &set.capture_schema)?;
+            let answers =
+                schema.keeper() == Keeper::Us || (schema.is_foreign() && foreign::answers_signals(&mut *db, &schema)?);
+            let marker = answers.then(|| Marker::place(&mut *db, &schema)).transpose()?;
             goal.insert(Goal { db, schema, marker, position: None });
         }
+        // A table's own feeder answers no marker. What it has recorded is all that is known.
+        let Goal { db, schema, .. } = goals.get_mut(&source).expect("each source has a goal");
+        let is_self_timed = schema.is_foreign()
+            && foreign::entries(&mut **db, schema)?
+                .iter()
+                .any(|entry| entry.habits.is_self_timed && members.iter().any(|member| member.source == entry.table));
+        own_goals.extend(
+            is_self_timed
+                .then(|| registration::captured(&mut **db, schema, &members))
+                .transpose()?
+                .map(|goal| (&set.id, goal)),
+        );
         let failures =
             problem::read(&mut *control.db, &control.schema, &set.id.job())?.map_or(0, |problem| problem.attempts);
         waiting.push((set, source, failures));
@@ -69,7 +84,7 @@ fn await_sets(servers: &Servers, control: &mut Control, sets: &[Set], deadline: 
                 Some(problem) if problem.error.is_lasting() && problem.attempts >= failures + FRESH_FAILURES => {
                     return Err(problem.error.context(format_args!("set {}", set.id)));
                 }
-                None if has_arrived(control, set, goal.position)? => {}
+                None if has_arrived(control, set, own_goals.get(&set.id).copied().or(goal.position))? => {}
                 problem if Instant::now() > deadline => {
                     let why = problem.map_or_else(|| explain(control, set, goal), |problem| Ok(problem.error))?;
                     return Err(why.context(format_args!("timed out waiting for set {}", set.id)));
@@ -97,6 +112,12 @@ fn has_arrived(control: &mut Control, set: &Set, goal: Option<Position>) -> Resu
 
 fn explain(control: &mut Control, set: &Set, goal: &mut Goal) -> Result<Error> {
     if goal.marker.is_some() && goal.position.is_none() {
+        if goal.schema.is_foreign() {
+            return Ok(Error::setup(
+                "the source's Capture has not answered a signal",
+                "see that it is running, or give a longer --timeout",
+            ));
+        }
         if let Some(problem) = problem::read(&mut *goal.db, &goal.schema, lease::CAPTURE)? {
             return Ok(problem.error.context("Capture"));
         }

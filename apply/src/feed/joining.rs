@@ -3,9 +3,10 @@
 use super::Arrival;
 use crate::member::Member;
 use capply_sql::control::progress::TableCopy;
+use capply_sql::control::registration::{self, Registrations};
 use capply_sql::control::signal::Marker;
 use capply_sql::control::subscription::{MemberState, Set};
-use capply_sql::control::{Schema, readers, registration};
+use capply_sql::control::{Schema, readers};
 use capply_sql::data::{Position, Snapshot};
 use capply_sql::engine::Session;
 use capply_sql::{Error, Result};
@@ -18,10 +19,11 @@ pub struct Joining {
     pub start: Option<Position>,
     /// Of those, it skips the ones that its load saw.
     pub snapshot: Option<Snapshot>,
-    /// Its load may hold any of the changes up to this marker, which Capture has met at the position.
-    overlap: Option<(Marker, Option<Position>)>,
+    /// Its load holds no change from after this marker, which Capture has met at the position.
+    marker: Option<(Marker, Option<Position>)>,
     /// The changes after this have before-images.
     pub images_from: Option<Position>,
+    is_self_timed: bool,
     is_start_stored: bool,
     is_synchronised: bool,
 }
@@ -30,29 +32,38 @@ impl Joining {
     pub fn new(place: usize, member: &Member, copy: &TableCopy) -> Self {
         Self {
             member: place,
-            overlap: copy.overlap.clone().map(|name| (Marker(name), None)),
+            marker: copy
+                .marker
+                .clone()
+                .filter(|_| !member.registration().is_self_timed())
+                .map(|name| (Marker(name), None)),
             images_from: None,
             map_id: copy.map_id.clone(),
             start: copy.start,
             snapshot: copy.snapshot.clone(),
+            is_self_timed: member.registration().is_self_timed(),
             is_start_stored: copy.start.is_some(),
             is_synchronised: member.definition.state == MemberState::Synchronised
                 && copy.start.is_some()
-                && copy.snapshot.is_none()
-                && copy.overlap.is_none(),
+                && copy.marker.is_none(),
         }
     }
 
+    /// Whether its load may already hold changes that it takes.
     pub fn is_overlapping(&self) -> bool {
-        self.overlap.is_some()
+        self.is_self_timed || (self.marker.is_some() && self.snapshot.is_none())
+    }
+
+    pub fn may_hold(&self, commit: Position) -> bool {
+        self.is_overlapping() && self.marker.as_ref().and_then(|(_, end)| *end).is_none_or(|end| commit <= end)
     }
 
     /// What is new for the member once the set is at `position`.
     pub fn arrive(&mut self, position: Position) -> Option<Arrival> {
         let start = self.start.filter(|&start| !self.is_synchronised && start <= position)?;
-        self.snapshot.take_if(|snapshot| position.offset >= snapshot.through);
-        self.overlap.take_if(|(_, end)| end.is_some_and(|end| position >= end));
-        self.is_synchronised = self.snapshot.is_none() && self.overlap.is_none();
+        self.marker.take_if(|(_, end)| end.is_some_and(|end| position >= end));
+        self.is_synchronised = self.marker.is_none();
+        self.snapshot.take_if(|_| self.is_synchronised);
         let is_news = !std::mem::replace(&mut self.is_start_stored, true) || self.is_synchronised;
         is_news.then_some(Arrival { member: self.member, start, is_synchronised: self.is_synchronised })
     }
@@ -69,40 +80,68 @@ pub fn verify(
     position: Position,
 ) -> Result<Position> {
     // In this order, a start that was granted is always followed by the activation that came with it.
-    let readers: HashMap<_, _> =
-        readers::list(db, schema, Some(set))?.into_iter().map(|reader| (reader.map_id.clone(), reader)).collect();
-    let registrations: HashMap<_, _> =
-        registration::all(db, schema)?.into_iter().map(|source| (source.id, source)).collect();
+    let readers = if schema.tracks_readers() { readers::list(db, schema, Some(set))? } else { Vec::new() };
+    let readers: HashMap<_, _> = readers.into_iter().map(|reader| (reader.map_id.clone(), reader)).collect();
+    let (registrations, mut markers) = (Registrations::read(db, schema)?, HashMap::default());
     for joining in joinings {
-        let member = &members[joining.member];
-        let (table, registration) = (&member.table().name, registrations.get(&member.registration().id));
-        if let Some(problem) = registration.and_then(|registration| registration.problem.clone()) {
-            return Err(problem.about(&member.target.name));
+        let (member, reader) = (&members[joining.member], readers.get(&joining.map_id));
+        let (table, known) = (&member.table().name, member.registration());
+        let ours = registrations
+            .ours(table)
+            .filter(|now| now.id == known.id)
+            .map(|now| (now.oldest, now.images_from, &now.problem));
+        let foreign = registrations.foreign.iter().find(|entry| entry.table == *table);
+        let registration = ours.or(foreign.map(|entry| (entry.oldest, known.images_from, &entry.problem)));
+        if let Some((.., Some(problem))) = registration {
+            return Err(problem.clone().about(&member.target.name));
         }
-        let Some((reader, registration)) = readers.get(&joining.map_id).zip(registration) else {
+        let granted = if joining.is_self_timed {
+            Some(joining.start.or(Some(position)))
+        } else {
+            reader.map(|reader| reader.start)
+        };
+        let Some((granted, (oldest, images_from, _))) = granted.zip(registration) else {
             return Err(
                 member.gap(format_args!("{table} was registered anew, or the source was restored from a backup"))
             );
         };
-        joining.images_from = registration.images_from;
-        if let Some((marker, end @ None)) = &mut joining.overlap
-            && !marker.is_pending(db, schema)?
-        {
-            *end = registration::progress(db, schema)?.map(|(position, _)| position);
+        joining.images_from = images_from;
+        if let Some((marker, end @ None)) = &mut joining.marker {
+            // The members of one load share it.
+            *end = markers.get(&marker.0).copied().map_or_else(|| passed_at(db, schema, marker), Ok)?;
+            markers.insert(marker.0.clone(), *end);
         }
         for (view, form) in &member.selection.origin.views {
             if db.describe_one(view)?.is_none_or(|view| view.form != *form) {
                 return Err(Error::stale(format!("the view {view} was altered")));
             }
         }
-        let granted = reader
-            .start
+        let granted = granted
             .ok_or_else(|| member.gap(format_args!("the capture of {table} was ended, by CAPSTOP or a cold start")))?;
-        joining.start = joining.start.or((granted != Position::ZERO).then_some(granted));
-        if joining.start.is_some_and(|start| registration.oldest.is_none_or(|oldest| oldest > start.max(position))) {
+        joining.start = joining.start.or((granted != Position::ZERO || joining.is_self_timed).then_some(granted));
+        if joining.start.is_some_and(|start| oldest.is_none_or(|oldest| oldest > start.max(position))) {
+            let how = if foreign.is_some() { "lost to a cold start, or pruned" } else { "pruned" };
             return Err(member
-                .gap(format_args!("changes to {table} were pruned at the retention limit before this set had them")));
+                .gap(format_args!("changes to {table} were {how} at the retention limit before this set had them")));
         }
     }
-    Ok(readers.values().map(|reader| reader.applied).max().unwrap_or_default())
+    let released = readers.values().map(|reader| reader.applied).max().unwrap_or_default();
+    if schema.is_foreign() && released > position {
+        let target = &set.target_server;
+        return Err(set.gap(format_args!(
+            "{target} is not where the set left it: was it restored from a backup, or has another Apply run the set?"
+        )));
+    }
+    Ok(released)
+}
+
+/// `None` until Capture has met the marker. If its row has been pruned since, a later position.
+fn passed_at(db: &mut dyn Session, schema: &Schema, marker: &Marker) -> Result<Option<Position>> {
+    if marker.is_pending(db, schema)? {
+        return Ok(None);
+    }
+    match marker.position(db, schema)? {
+        None => Ok(registration::progress(db, schema)?.map(|(position, _)| position)),
+        position => Ok(position),
+    }
 }

@@ -3,6 +3,7 @@
 pub mod changes;
 mod cursor;
 mod joining;
+mod sequence;
 pub mod table;
 mod verdict;
 
@@ -30,6 +31,8 @@ pub struct Piece {
     pub has_unsent: bool,
     /// Where the piece ends, if that is the end of a source transaction.
     pub end: Option<Checkpoint>,
+    /// Where to commit on the way, by the number of changes before.
+    pub stops: Vec<(usize, Checkpoint)>,
     pub arrivals: Vec<Arrival>,
     /// The members whose loads may already hold these changes.
     pub overlapping: Vec<usize>,

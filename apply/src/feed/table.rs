@@ -23,6 +23,7 @@ pub fn read(
         let (mut piece, rows) = (Piece::empty(members), 0..batch.len() as u32);
         (0..batch.len()).try_for_each(|row| compiled.check_key(&batch, row))?;
         piece.changes = rows.clone().map(|row| Change { member, row, operation: Operation::Insert }).collect();
+        piece.overlapping.extend(compiled.load_overlaps().then_some(member));
         piece.batches[member] = compiled.convert(batch, |_| Some(Verdict::Insert))?;
         if let Some(ledger) = compiled.scope.owned {
             let key = compiled.layout.into.key_cells(Image::New);

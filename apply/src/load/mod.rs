@@ -62,7 +62,7 @@ impl<'a> Loader<'a> {
     ) -> Result<Option<Self>> {
         let new = (0..members.list.len()).filter(|&place| members.list[place].definition.state == MemberState::New);
         let (kept, copied): (Vec<_>, Vec<_>) =
-            new.partition(|&place| members.list[place].definition.existing == Existing::Keep);
+            new.partition(|&place| members.list[place].definition.existing.is_taken());
         let (mut occupied, mut has_readers, mut replayed) = (Vec::new(), false, HashMap::default());
         for &place in &copied {
             let (member, copy) = (&members.list[place], copies.get(&members.list[place].target.name));
@@ -132,16 +132,18 @@ impl<'a> Loader<'a> {
     fn load(&mut self, mut target: Target<'_>, position: Checkpoint, label: &str, reading: &Stop) -> Result<()> {
         let attempt = self.attempt;
         let mut source = attempt.source.connect_as(label, &attempt.stop)?;
-        let schema = Schema::named(&attempt.set.capture_schema, source.dialect())?;
+
         source.execute_all(source.dialect().use_own_names())?;
-        let (load, mut copies, place) = self.signal(&mut *source, &schema)?;
+        let (load, mut copies, place) = self.signal(&mut *source)?;
         // A set whose members are all new starts where the source now has it, whatever happened before.
         let position = if self.restarts(self.copied.iter().chain(&self.kept)) {
             Checkpoint { position: place, ..Checkpoint::default() }
         } else {
             position
         };
-        let (slices, large) = self.slices(&mut *source)?;
+        let (mut slices, large) = self.slices(&mut *source)?;
+        slices.retain(|slice| !self.locks(slice.member));
+        let commits_pieces = !self.has_readers && attempt.target.dialect().capabilities().bounded_log;
         let streams = std::thread::available_parallelism().map_or(1, usize::from).clamp(2, MOST_STREAMS);
         let invitation = load.invitation.as_deref().filter(|_| {
             let is_one_transaction =
@@ -170,11 +172,19 @@ impl<'a> Loader<'a> {
                 first_cause(streams.into_iter().map(|stream| stream.join().expect("a stream does not panic")))
             })?;
         } else {
-            self.copy(&mut *source, &mut target, &slices)?;
+            if commits_pieces {
+                target.commit(store(&copies[..self.copied.len()])?)?;
+            }
+            self.copy(&mut *source, &mut target, &slices, commits_pieces)?;
             ["load.before_rows_commit", "load.after_rows_commit"].into_iter().for_each(failpoint);
         }
         drop(source);
         reading.request();
+        self.mark_end(&load, &mut copies)?;
+        for (&member, copy) in self.copied.iter().zip(&mut copies).filter(|(member, _)| self.locks(**member)) {
+            let whole = [Slice { member, condition: "1 = 1".to_owned() }];
+            self.copy(&mut *self.lock(member, copy)?, &mut target, &whole, commits_pieces)?;
+        }
 
         failpoint("load.before_indexes");
         for copy in &mut copies {
@@ -229,7 +239,7 @@ impl<'a> Loader<'a> {
         let mut target = Target::new(db, self.members, self.fence, position);
         let next = || slices.lock().expect("no stream panics").next();
         while let Some(slice) = next() {
-            self.copy(&mut *source, &mut target, &[slice])?;
+            self.copy(&mut *source, &mut target, &[slice], attempt.target.dialect().capabilities().bounded_log)?;
             target.move_to(position)?;
             failpoint("load.before_rows_commit");
             target.commit(Vec::new())?;
@@ -238,14 +248,24 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
-    fn copy(&self, source: &mut dyn Session, target: &mut Target<'_>, slices: &[Slice]) -> Result<()> {
+    fn copy(
+        &self,
+        source: &mut dyn Session,
+        target: &mut Target<'_>,
+        slices: &[Slice],
+        commits_pieces: bool,
+    ) -> Result<()> {
         let read = |send: &mut dyn FnMut(Piece) -> Result<()>| {
             slices
                 .iter()
                 .try_for_each(|slice| feed::table::read(source, self.members, slice.member, &slice.condition, send))
         };
         pipe(&self.attempt.stop, read, |piece| {
-            target.write_rows(&piece)?;
+            if commits_pieces {
+                target.commit_rows(&piece, &piece.changes)
+            } else {
+                target.write_rows(&piece, &piece.changes)
+            }?;
             let rows = piece.changes.iter().filter(|change| change.member < self.members.list.len()).count() as u64;
             let done = self.rows_done.fetch_add(rows, Ordering::Relaxed) + rows;
             self.attempt.show(Some(LoadProgress { done, expected: self.rows_expected.max(done) }));

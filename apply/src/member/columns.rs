@@ -11,6 +11,8 @@ pub struct Route {
     pub selected: Selected,
     pub source: Field,
     pub is_converted: bool,
+    /// It is a key's text, whose trailing blanks count at the source and not on the target.
+    pub loses_blanks: bool,
 }
 
 pub fn map(selection: &Selection, target: &Table, to: &dyn Dialect) -> Result<(Vec<Route>, Destination)> {
@@ -54,7 +56,10 @@ pub fn map(selection: &Selection, target: &Table, to: &dyn Dialect) -> Result<(V
             _ => (from.neutral_encoding(), to.neutral_encoding()),
         };
         let source = Field { column: selected.column.clone(), encoding: read_as };
-        let route = Route { selected: selected.clone(), source, is_converted: carriage == Carriage::Converted };
+        let loses_blanks =
+            selected.is_finder && !selection.is_keyless && column.pads_blanks && !selected.column.pads_blanks;
+        let route =
+            Route { selected: selected.clone(), source, loses_blanks, is_converted: carriage == Carriage::Converted };
         (route, Field { column: column.clone(), encoding: written_as })
     };
     let (routes, fields): (Vec<_>, Vec<_>) = pairs.into_iter().zip(carriages).map(route).unzip();

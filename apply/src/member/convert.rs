@@ -67,6 +67,9 @@ impl Member {
         if may_meet_number && matches!(&value, Value::Text(text) if spells_number(text)) {
             return Err("is text that could not be told from the number it spells");
         }
+        if self.routes[field].loses_blanks && matches!(&value, Value::Text(text) if text.ends_with(' ')) {
+            return Err("ends with a blank, and the target would take it for the key without");
+        }
         self.target_dialect.encode(&fit(value, target.column.kind)?, target, converted)
     }
 

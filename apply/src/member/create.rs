@@ -6,7 +6,7 @@ use super::selection::{Selected, Selection};
 use capply_sql::control::subscription::Member;
 use capply_sql::data::{Column, Form, Index, Table, TableName, short_hash, shorten};
 use capply_sql::engine::token::tokens;
-use capply_sql::engine::{Dialect, Session};
+use capply_sql::engine::{Dialect, Session, Usage};
 use capply_sql::{Error, Result};
 use foldhash::HashSet;
 use itertools::Itertools;
@@ -57,7 +57,7 @@ pub fn target_ddl(
         for index in selection.origin.named.indexes.iter().filter_map(|index| selection.target_index(index, &key, to)) {
             let mut name = TableName::new(&table.name.schema, &index.name);
             // Its name is shared with the whole schema.
-            if !taken.insert(name.clone()) || target.exists(to.find_index(&name))? {
+            if !taken.insert(name.clone()) || target.has_index(&name)? {
                 name.name = shorten(&format!("{}_{}", name.name, short_hash(&table.name.quoted())), limit);
             }
             let is_readable = !(index.definition.is_empty() && index.columns.is_empty());
@@ -113,13 +113,24 @@ impl Selection {
                 }
                 None if are_alike => column.plain(target),
                 _ => Column {
-                    declared: declared.unwrap_or_else(|| to.type_for(column.kind).to_owned()),
+                    declared: declared.unwrap_or_else(|| to.type_for(column.kind, self.usage(selected))),
                     ..Column::of_kind(target, column.kind)
                 },
             };
             Column { not_null: column.not_null, ..typed }
         };
         self.columns.iter().sorted_by_key(|column| column.place).map(column).collect()
+    }
+
+    fn usage(&self, selected: &Selected) -> Usage {
+        let is_in =
+            |index: &Index| index.unique && selected.carries.as_ref().is_some_and(|name| index.columns.contains(name));
+        match selected.is_finder {
+            true if !self.is_keyless => Usage::Indexed,
+            _ if self.origin.named.indexes.iter().any(is_in) => Usage::Indexed,
+            true => Usage::Compared,
+            _ => Usage::Stored,
+        }
     }
 
     fn target_key(&self, to: &dyn Dialect) -> Vec<String> {

@@ -5,6 +5,7 @@ mod convert;
 pub mod create;
 pub mod define;
 mod expression;
+mod foreign;
 mod origin;
 mod portable;
 mod projection;
@@ -31,8 +32,7 @@ use scope::Scope;
 pub struct Member {
     pub definition: subscription::Member,
     pub selection: Selection,
-    /// `None` if it is only ever loaded.
-    registration: Option<Registration>,
+
     pub target: Table,
     pub layout: Layout,
     pub scope: Scope,
@@ -55,7 +55,7 @@ impl Member {
     fn compile(
         set: &Set,
         definition: subscription::Member,
-        (selection, registration): (Selection, Option<Registration>),
+        selection: Selection,
         (target, target_dialect): (Option<Table>, &'static dyn Dialect),
     ) -> Result<Self> {
         let reload = reload_command(set, &definition);
@@ -82,7 +82,7 @@ impl Member {
                 || target.columns.iter().filter(|column| !column.generated).count() > routes.len(),
             may_lack_rows: filters.leave_rows_out() || !selection.is_stable,
             may_hold_rows: !selection.is_faithful(),
-            upserts: !selection.is_stable,
+            upserts: !selection.is_stable || origin.habits().is_some_and(|habits| habits.is_ccd),
             ..Layout::exact(into)
         };
         Ok(Self {
@@ -94,7 +94,6 @@ impl Member {
             scope: Scope::default(),
             definition,
             selection,
-            registration,
             target,
             layout,
             routes,
@@ -105,7 +104,17 @@ impl Member {
 
     /// Only of a member that is captured.
     pub fn registration(&self) -> &Registration {
-        self.registration.as_ref().expect("a captured member is registered")
+        self.selection.origin.registration.as_ref().expect("a captured member is registered")
+    }
+
+    /// Whether a load of it may hold changes that the stream brings again.
+    pub fn load_overlaps(&self) -> bool {
+        let origin = &self.selection.origin;
+        origin.registration.is_some() && (origin.habits().is_some() || !origin.dialect.capabilities().snapshots)
+    }
+
+    pub fn source_dialect(&self) -> &'static dyn Dialect {
+        self.selection.origin.dialect
     }
 
     /// The table that its queries read.

@@ -2,7 +2,8 @@
 
 use super::expression::{Expression, guarded};
 use super::view::SimpleView;
-use capply_sql::control::registration::Registration;
+use capply_sql::control::foreign::Habits;
+use capply_sql::control::registration::{Registration, Registrations};
 use capply_sql::control::shape::{Logging, Shape};
 use capply_sql::control::subscription::{ColumnKind, MemberColumn};
 use capply_sql::data::{Column, Form, Index, Kind, Table, TableName, quote, short_hash};
@@ -22,6 +23,8 @@ pub struct Origin {
     pub table: Table,
     /// That of the table's registration, or the one that it will get. `None` if it is not captured.
     pub shape: Option<Shape>,
+    /// `None` also if the table is yet to be registered.
+    pub registration: Option<Registration>,
     /// Over `table`, for each column of `named`.
     values: Vec<Expression>,
     /// Over `table`: those of the views.
@@ -41,12 +44,7 @@ impl Origin {
         Ok(origin)
     }
 
-    /// `registration` finds a table's.
-    pub fn captured<'a>(
-        db: &mut dyn Session,
-        named: Table,
-        registration: impl Fn(&Table) -> Option<&'a Registration>,
-    ) -> Result<Self> {
+    pub fn captured(db: &mut dyn Session, named: Table, registrations: &Registrations) -> Result<Self> {
         let name = named.name.clone();
         let mut origin = Self::unfold(db, named, 0)?.ok_or_else(|| {
             Error::setup(
@@ -54,8 +52,9 @@ impl Origin {
                 "add it with --refresh-only",
             )
         })?;
-        let old = registration(&origin.table).map(|registration| &registration.shape);
-        let shape = match old.filter(|old| old.difference(&origin.table).is_none()) {
+        origin.registration = registrations.of(db, &origin.table)?;
+        let old = origin.registration.as_ref().map(|registration| &registration.shape);
+        let shape = match old.filter(|_| origin.difference().is_none()) {
             Some(shape) => shape.clone(),
             None => Shape::renewed(old, &origin.table, None, Logging::Least)?,
         };
@@ -66,6 +65,16 @@ impl Origin {
             (origin.named.columns, origin.values) = columns.filter(|(column, _)| is_registered(column)).unzip();
         }
         Ok(Self { shape: Some(shape), ..origin })
+    }
+
+    /// How the table has changed since it was registered with our Capture.
+    pub fn difference(&self) -> Option<String> {
+        self.registration.as_ref().filter(|registration| registration.foreign.is_none())?.shape.difference(&self.table)
+    }
+
+    /// Set if another program records its changes.
+    pub fn habits(&self) -> Option<&Habits> {
+        self.registration.as_ref()?.foreign.as_ref()
     }
 
     /// The column that a member's column carries as it is.
@@ -81,7 +90,11 @@ impl Origin {
     }
 
     pub fn before_prefix(&self) -> String {
-        self.shape.as_ref().and_then(Shape::free_prefix).unwrap_or_default()
+        let given = self.registration.as_ref().filter(|registration| registration.foreign.is_some());
+        given
+            .map(|registration| registration.prefix.clone())
+            .or_else(|| self.shape.as_ref()?.free_prefix())
+            .unwrap_or_default()
     }
 
     /// An expression over the named columns, as one over the table's.
@@ -128,6 +141,7 @@ impl Origin {
             key: Vec::new(),
             table,
             shape: None,
+            registration: None,
             conditions: Vec::new(),
             views: Vec::new(),
             dialect,

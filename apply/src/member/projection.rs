@@ -37,10 +37,28 @@ pub enum Trailer {
 /// Some of a CD table's rows. Each pair of positions is what they follow, and the last.
 #[derive(Clone, Copy, Default)]
 pub struct Stretch {
-    pub intents: (Position, Position),
+    /// Another program numbers each transaction's rows by themselves, and these are set only within one transaction.
+    pub intents: (Option<Position>, Option<Position>),
     pub commits: (Position, Position),
     /// The changes up to here have no before-images but the key's.
     pub images_from: Position,
+}
+
+impl Stretch {
+    pub fn condition(&self, schema: &Schema) -> Sql {
+        let Self { intents, commits, .. } = *self;
+        let commits = match intents {
+            _ if !schema.is_foreign() => Vec::new(),
+            (None, None) => vec![(COMMITSEQ, ">", Some(commits.0)), (COMMITSEQ, "<=", Some(commits.1))],
+            _ => vec![(COMMITSEQ, "=", Some(commits.1))],
+        };
+        let bounds = commits.into_iter().chain([(INTENTSEQ, ">", intents.0), (INTENTSEQ, "<=", intents.1)]);
+        let term = |(column, operator, bound): (_, _, Option<_>)| {
+            Some((format!("{column} {operator} ?"), schema.position(bound?)))
+        };
+        let (terms, params): (Vec<_>, _) = bounds.filter_map(term).unzip();
+        Sql { text: if terms.is_empty() { "1 = 0".to_owned() } else { terms.join(" AND ") }, params }
+    }
 }
 
 impl Member {
@@ -110,7 +128,12 @@ impl Member {
     fn load_condition(&self) -> String {
         let Selection { conditions, origin, filters, .. } = &self.selection;
         let own = conditions.subset.iter().skip(origin.conditions.len()).chain(&conditions.insert);
-        all(origin.conditions.iter().chain(own.filter(|_| !filters.loads_all)).map(Expression::sql))
+        all(origin
+            .conditions
+            .iter()
+            .chain(own.filter(|_| !filters.loads_all))
+            .map(Expression::sql)
+            .chain(self.current_rows()))
     }
 
     fn table_query(&self, routes: &[Route], condition: &str) -> String {
@@ -130,7 +153,7 @@ impl Member {
 
     /// What follows FROM. A user's SQL may hold a `?` of its own, so beside that the positions are spelled out.
     fn cd_rows(&self, schema: &Schema, stretch: Stretch) -> (String, Vec<capply_sql::data::Value<'static>>) {
-        let (dialect, (after, through)) = (schema.dialect(), stretch.intents);
+        let dialect = schema.dialect();
         let mut names = self.selection.conditions.change.iter().flat_map(|change| change.names(dialect));
         let reads_unit_of_work = names.any(|name| UOW_COLUMNS.iter().any(|column| column.eq_ignore_ascii_case(&name)));
         let join = format!(
@@ -138,11 +161,12 @@ impl Member {
               AS uow ON capply_unit = {COMMITSEQ}",
             UOW_COLUMNS.join(", ")
         );
-        let join = sql!(schema.sql(&join), stretch.commits.0, stretch.commits.1).inlined(dialect);
+        let join = sql!(schema.sql(&join), schema.position(stretch.commits.0), schema.position(stretch.commits.1))
+            .inlined(dialect);
         let (table, join) = (self.registration().cd_table.quoted(), if reads_unit_of_work { &join[..] } else { "" });
-        let range = sql!(format!("{INTENTSEQ} > ? AND {INTENTSEQ} <= ?"), after, through);
+        let (range, large) = (stretch.condition(schema), self.join_large_values().unwrap_or_default());
         let range = if self.has_expressions() { range.inlined(dialect).into() } else { range };
-        (format!("{table} AS cd{join} WHERE {}", range.text), range.params)
+        (format!("{table} AS cd{join}{large} WHERE {}", range.text), range.params)
     }
 }
 
@@ -164,7 +188,8 @@ struct Layers<'a> {
 impl<'a> Layers<'a> {
     fn new(member: &'a Member, rows: &str) -> Self {
         let (selection, registration) = (&member.selection, member.registration());
-        let ours = [(OPERATION, "op"), (INTENTSEQ, "intent"), (COMMITSEQ, "commit"), (UNSENT, "unsent")];
+        let unsent = if registration.foreign.is_some() { "CAST(NULL AS CHAR(1))" } else { UNSENT };
+        let ours = [(OPERATION, "op"), (INTENTSEQ, "intent"), (COMMITSEQ, "commit"), (unsent, "unsent")];
         let mut values = ours.map(|(column, name)| (column.to_owned(), format!("capply_{name}"))).to_vec();
         values.push(match selection.is_filtered() {
             true => {
@@ -174,12 +199,16 @@ impl<'a> Layers<'a> {
         });
         for (at, name) in registration.shape.logged().enumerate() {
             let before = before_image(&registration.prefix, name, selection.origin.dialect);
-            values.push((format!("cd.{}", quote(name)), format!("capply_new_{at}")));
+            let images = match member.table().column(name).filter(|_| registration.foreign.is_some()) {
+                Some(column) => member.foreign_images(column).map(Some),
+                None => [Some(name), registration.shape.has_before_image(name).then_some(&before)]
+                    .map(|name| Some(format!("cd.{}", quote(name?)))),
+            };
             values.extend(
-                registration
-                    .shape
-                    .has_before_image(name)
-                    .then(|| (format!("cd.{}", quote(&before)), format!("capply_old_{at}"))),
+                images
+                    .into_iter()
+                    .zip(["new", "old"])
+                    .filter_map(|(value, image)| Some((value?, format!("capply_{image}_{at}")))),
             );
         }
         let list = values.iter().map(|(value, name)| format!("{value} AS {name}")).join(", ");
@@ -233,7 +262,7 @@ impl<'a> Layers<'a> {
     fn judge(&mut self, schema: &Schema, stretch: Stretch) {
         let Selection { conditions, filters, is_stable, origin, .. } = self.selection;
         let Conditions { subset, insert, update_old, update_new, delete, .. } = conditions;
-        let literal = |position: Position| origin.dialect.literal(&position.into());
+        let literal = |position: Position| origin.dialect.literal(&schema.position(position));
         // A filter that came after a change was logged without its old values lets that change pass.
         let of_old_row = |condition: &Expression| match stretch.images_from > stretch.commits.0 {
             true => format!("(capply_commit <= {} OR {})", literal(stretch.images_from), condition.sql()),

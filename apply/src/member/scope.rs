@@ -8,7 +8,7 @@ use super::expression::Expression;
 use crate::plan::Layout;
 use capply_sql::control::Schema;
 use capply_sql::control::progress::{Ledger, TableCopy};
-use capply_sql::control::subscription::SetId;
+use capply_sql::control::subscription::{Existing, SetId};
 use capply_sql::data::{Column, Index, Table, TableName, quote};
 use capply_sql::engine::{Destination, Lookup, Session, Verb};
 use capply_sql::{Error, Result};
@@ -51,6 +51,8 @@ impl Member {
         let keeps = filters.keep_rows() || found[1].as_ref().map(|kept| db.has_rows(kept)).transpose()? == Some(true);
         let subset = if lists_owned { Some(self.listed_in(&owned)) } else { restated };
         let ever = match (copy.map(|copy| copy.owns.clone()), &subset) {
+            // Nothing lists the rows that the user has loaded, so all count as its own.
+            _ if self.definition.existing == Existing::Filled => None,
             (None, _) | (_, None) => subset.clone(),
             (Some(Some(had)), Some(now)) if !had.contains(now) => Some(format!("({had} OR {now})")),
             (Some(had), _) => had,

@@ -50,6 +50,8 @@ pub struct Selection {
     pub(super) conditions: Conditions,
     /// Whether a row is in the subset depends on that row alone, so its old image says whether the target has it.
     pub(super) is_stable: bool,
+    /// The old values that the subset reads are not recorded.
+    lacks_old_row: bool,
 }
 
 impl Selection {
@@ -86,8 +88,19 @@ impl Selection {
         }
 
         let is_stable = conditions.subset.iter().all(|condition| condition.is_stable(&origin.table, origin.dialect));
-        let selection = Self { origin, columns, is_keyless, filters: member.filters.clone(), conditions, is_stable };
+        let mut selection = Self {
+            origin,
+            columns,
+            is_keyless,
+            filters: member.filters.clone(),
+            conditions,
+            is_stable,
+            lacks_old_row: false,
+        };
+        selection.lacks_old_row = selection.conditions.subset.iter().any(|subset| selection.unimaged(subset).is_some());
+        selection.is_stable &= !selection.lacks_old_row;
         selection.refuse_unregistered()?;
+        selection.refuse_unrecorded()?;
         Ok(selection)
     }
 
@@ -138,7 +151,7 @@ impl Selection {
 
     /// Whether an update's old row must say if it enters the subset. If not, every update is applied as if it did.
     pub(super) fn judges_old_row(&self) -> bool {
-        self.is_stable || self.filters.leave_rows_out()
+        self.is_stable || (self.filters.leave_rows_out() && !self.lacks_old_row)
     }
 
     /// The conditions that read an update's new values.

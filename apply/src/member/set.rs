@@ -4,10 +4,10 @@ use super::{Member, Origin, Selection, Stretch, reload_command};
 use crate::feed::table::read_keys;
 use crate::plan::{Layout, Method};
 use capply_sql::control::progress::{self, Ledger};
-use capply_sql::control::registration::{self, Registration};
+use capply_sql::control::registration::{self, Registrations};
 use capply_sql::control::subscription::{self, Existing, MemberState, Mode, Set};
-use capply_sql::control::{Part, Schema, signal};
-use capply_sql::data::{Batch, Table, TableName};
+use capply_sql::control::{Schema, signal};
+use capply_sql::data::{Batch, Index, Table, TableName};
 use capply_sql::engine::{Destination, Dialect, Image, Rows, Session, Step, Verb, Write};
 use capply_sql::{Error, ErrorKind, Result};
 use foldhash::{HashMap, HashSet};
@@ -26,17 +26,14 @@ pub struct Members {
     pub(crate) keys_checked: Option<String>,
 }
 
-/// The source's half of each member, with the registration of a captured one.
+/// The source's half of each member.
 pub fn select_all(
     source: &mut dyn Session,
-    set: &Set,
+    (set, schema): (&Set, &Schema),
     definitions: &[subscription::Member],
     to: &dyn Dialect,
-) -> Result<Vec<(Selection, Option<Registration>)>> {
-    let schema = Schema::named(&set.capture_schema, source.dialect())?;
-    let registrations =
-        if schema.has(source, Part::Capture)? { registration::all(source, &schema)? } else { Vec::new() };
-    let registrations: HashMap<_, _> = registrations.iter().map(|r| (&r.table, r)).collect();
+) -> Result<Vec<Selection>> {
+    let registrations = Registrations::read(source, schema)?;
     let tables = source.describe(&definitions.iter().map(|member| member.source.clone()).collect_vec())?;
     source.execute_all(source.dialect().use_own_names())?;
     let mut select = |definition: &subscription::Member, table: Option<_>| {
@@ -48,11 +45,11 @@ pub fn select_all(
         let table = table.ok_or_else(|| registration::changed(name, "it was dropped or renamed"))?;
         if !definition.is_captured() {
             let origin = Origin::refresh_only(source, table)?;
-            return Ok((Selection::new(source, origin, definition, to)?, None));
+            return Selection::new(source, origin, definition, to);
         }
-        let origin = Origin::captured(source, table, |table| registrations.get(&table.name).copied())?;
+        let origin = Origin::captured(source, table, &registrations)?;
         let name = &origin.table.name;
-        let &registration = registrations.get(name).ok_or_else(|| match definition.state {
+        let registration = origin.registration.as_ref().ok_or_else(|| match definition.state {
             MemberState::New => Error::setup(
                 format!("{name} is not registered"),
                 format!("run `capply register {} {}`", set.source_server, name.shell_word()),
@@ -62,11 +59,10 @@ pub fn select_all(
                 format!("run {}", reload_command(set, definition)),
             ),
         })?;
-        let change =
-            registration.shape.difference(&origin.table).map(|how| registration::changed(&definition.source, &how));
+        let change = origin.difference().map(|how| registration::changed(&definition.source, &how));
         match change.or(registration.problem.clone()) {
             Some(error) => Err(error),
-            None => Ok((Selection::new(source, origin, definition, to)?, Some(registration.clone()))),
+            None => Selection::new(source, origin, definition, to),
         }
     };
     definitions
@@ -84,10 +80,14 @@ impl Members {
         target: &mut dyn Session,
         set: &Set,
         definitions: Vec<subscription::Member>,
-        selections: Vec<(Selection, Option<Registration>)>,
+        selections: Vec<Selection>,
     ) -> Result<Self> {
-        let read = selections.iter().map(|(selection, _)| &selection.origin.table.name);
-        refuse_same_table(source, target, read.zip(definitions.iter().map(|member| &member.target)))?;
+        let read = selections.iter().map(|selection| &selection.origin.table.name);
+        refuse_same_table(
+            source.identity()? == target.identity()?,
+            target.dialect(),
+            read.zip(definitions.iter().map(|member| &member.target)),
+        )?;
         let tables = target.describe(&definitions.iter().map(|member| member.target.clone()).collect_vec())?;
         let compile = |((definition, selection), table): ((subscription::Member, _), _)| {
             let name = definition.target.clone();
@@ -132,14 +132,13 @@ impl Members {
     }
 
     /// Fails until the source logs what each member needs, which Capture is asked to arrange.
-    pub(crate) fn require_logging(&self, source: &mut dyn Session, set: &Set) -> Result<()> {
-        let (schema, mut outcome) = (Schema::named(&set.capture_schema, source.dialect())?, Ok(()));
-        for (member, registration) in
-            self.list.iter().filter_map(|member| Some((member, member.registration.as_ref()?)))
-        {
+    pub(crate) fn require_logging(&self, source: &mut dyn Session, set: &Set, schema: &Schema) -> Result<()> {
+        let mut outcome = Ok(());
+        for member in self.list.iter().filter(|member| member.definition.is_captured() && !schema.is_foreign()) {
+            let registration = member.registration();
             let (needed, table) = (member.selection.logging(Some(&member.target), false), &registration.table);
             if needed > registration.shape.logging() {
-                signal::want(source, &schema, registration.id, needed)?;
+                signal::want(source, schema, registration.id, needed)?;
                 let remedy = format!(
                     "start Capture, or run `capply register {} {} --before-images`",
                     set.source_server,
@@ -155,7 +154,8 @@ impl Members {
     /// Runs each member's statements on no rows, so that a wrong one or a missing privilege is refused now.
     pub fn try_queries(&self, source: &mut dyn Session, target: &mut dyn Session, schema: &Schema) -> Result<()> {
         let queries = self.list.iter().flat_map(|member| {
-            let changes = member.registration.as_ref().map(|_| member.changes_query(schema, Stretch::default(), false));
+            let changes =
+                member.definition.is_captured().then(|| member.changes_query(schema, Stretch::default(), false));
             changes.into_iter().chain([member.load_query("1 = 0").into()])
         });
         let remedy = "correct the filter or expression; it may read only the table's ordinary columns";
@@ -172,6 +172,33 @@ impl Members {
         target
             .run(&writes.iter().map(|(into, verb)| Step::Write(Write { into, verb, batch, rows })).collect::<Vec<_>>())
             .map(drop)
+    }
+
+    /// Whether the source too has the constraint that gave this error, so that its rows cannot break it for good.
+    pub(crate) fn source_shares(&self, layout: usize, error: &Error) -> bool {
+        let Some(Member { selection, target, .. }) = self.list.get(layout) else { return false };
+        let source = &selection.origin.named;
+        let on_target = |name: &String| Some(target.column(&selection.carrier(name)?.target)?.name.clone());
+        let is_shared = |index: &Index| {
+            source.indexes.iter().any(|own| {
+                own.unique
+                    && !own.columns.is_empty()
+                    && own.columns.iter().map(on_target).eq(index.columns.iter().cloned().map(Some))
+            })
+        };
+        let is_copied_whole = |parent: &TableName| {
+            self.list.iter().any(|member| {
+                member.target.name == *parent
+                    && !member.selection.is_filtered()
+                    && source.parents.contains(&member.definition.source)
+            })
+        };
+        match error.kind() {
+            ErrorKind::Duplicate => {
+                selection.is_faithful() && target.indexes.iter().filter(|index| index.constrains).all(is_shared)
+            }
+            _ => error.sqlstate() == Some("23503") && target.parents.iter().all(is_copied_whole),
+        }
     }
 
     /// The member that a layout belongs to.
@@ -207,17 +234,14 @@ fn settle_scopes(target: &mut dyn Session, set: &Set, list: &mut [Member]) -> Re
 
 /// Also refuses two members with one target, and a member that writes what another reads, which would feed a loop.
 pub fn refuse_same_table<'a>(
-    source: &mut dyn Session,
-    target: &mut dyn Session,
+    is_one_database: bool,
+    to: &dyn Dialect,
     members: impl Iterator<Item = (&'a TableName, &'a TableName)> + Clone,
 ) -> Result<()> {
-    let ignores_case = target.dialect().capabilities().ignores_case;
+    let ignores_case = to.capabilities().ignores_case;
     let spelled = |table: &TableName| if ignores_case { table.quoted().to_ascii_lowercase() } else { table.quoted() };
-    let sources: HashSet<_> = if source.identity()? == target.identity()? {
-        members.clone().map(|(source, _)| spelled(source)).collect()
-    } else {
-        HashSet::default()
-    };
+    let sources: HashSet<_> =
+        if is_one_database { members.clone().map(|(source, _)| spelled(source)).collect() } else { HashSet::default() };
     let mut targets = HashSet::default();
     for (_, table) in members {
         if sources.contains(&spelled(table)) {

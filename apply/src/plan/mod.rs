@@ -7,7 +7,7 @@ mod stage;
 #[cfg(test)]
 mod tests;
 
-pub use rework::rework;
+pub use rework::{removal, replacing, rework};
 
 use crate::feed::{Change, Piece};
 use capply_sql::data::{Batch, Cell, Operation};

@@ -1,7 +1,8 @@
 //! Makes a plan hold for a target that has drifted: the source wins, and each difference is counted.
 
 use super::{Expect, Layout, Planned, Rows};
-use crate::feed::Piece;
+use crate::feed::{Change, Piece};
+use capply_sql::data::Operation;
 use capply_sql::engine::{Image, Verb};
 
 /// `is_one_change` says that the plan is of a single change, and that it has failed.
@@ -47,4 +48,27 @@ pub fn rework(layouts: &[Layout], piece: &Piece, plan: Vec<Planned>, is_one_chan
         }
     }
     reworked
+}
+
+/// Deletes and inserts the rows that a plan updates, so that they can pass each other in a unique index.
+pub fn replacing(layouts: &[Layout], piece: &Piece, plan: Vec<Planned>) -> Vec<Planned> {
+    let replace = |write: Planned| {
+        let rows = Rows::of(layouts, piece, write.member);
+        let loses_nothing = !rows.layout.has_own_columns
+            && !rows.layout.may_lack_rows
+            && write.rows.iter().all(|&row| rows.is_whole(row));
+        match write.verb {
+            Verb::Update { .. } if loses_nothing => {
+                [Verb::Delete, Verb::Insert].map(|verb| rows.write(verb, write.rows.clone())).into()
+            }
+            _ => vec![write],
+        }
+    };
+    plan.into_iter().flat_map(replace).collect()
+}
+
+/// Takes away the row that an update could not be written over. After an insert, any row with its key is a later one.
+pub fn removal(Change { member, row, operation }: Change) -> Vec<Planned> {
+    let delete = || Planned { member, verb: Verb::Delete, rows: vec![row], expect: Expect::Any };
+    Vec::from_iter((operation == Operation::Update).then(delete))
 }

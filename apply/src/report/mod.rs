@@ -13,7 +13,7 @@ use capply_sql::control::trace::{self, Level};
 use capply_sql::control::{Schema, problem, readers, registration};
 use capply_sql::data::Position;
 use capply_sql::engine::{Session, Sql};
-use capply_sql::{Link, Result, Stop, failpoint, sql};
+use capply_sql::{Link, Result, Stop, failpoint};
 use jiff::Timestamp;
 use std::sync::Mutex;
 use std::thread::Thread;
@@ -60,7 +60,7 @@ impl<'a> Reporter<'a> {
         is_over: impl Fn() -> bool,
         mut each_second: impl FnMut(&mut dyn Session) -> Result<()>,
     ) -> Result<()> {
-        let (mut ledger, mut ticked) = (Ledger::new(self.attempt)?, Instant::now());
+        let (mut ledger, mut ticked) = (Ledger::new(self.attempt), Instant::now());
         loop {
             let is_last = is_over();
             let is_tick = is_last || ticked.elapsed() >= TRAIL_INTERVAL;
@@ -105,18 +105,18 @@ struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    fn new(attempt: &Attempt<'a>) -> Result<Self> {
-        Ok(Self {
+    fn new(attempt: &Attempt<'a>) -> Self {
+        Self {
             set: attempt.set,
             schema: Schema::asn(attempt.control.dialect()),
             source: Link::new(&attempt.source, &attempt.label()),
-            source_schema: Schema::named(&attempt.set.capture_schema, attempt.source.dialect())?,
+            source_schema: attempt.schema.clone(),
             last: None,
             reported: Instant::now(),
             is_released: true,
             trail: Tally::default(),
             trail_since: Timestamp::now(),
-        })
+        }
     }
 
     /// A set that is where Capture is, is as current as Capture is.
@@ -132,9 +132,7 @@ impl<'a> Ledger<'a> {
 
     fn progress(&mut self, reached: Checkpoint, mut tally: Tally) -> Vec<Sql> {
         let (schema, id) = (&self.schema, &self.set.id);
-        let update = "UPDATE ASN.IBMSNAP_SUBS_SET
-                      SET STATUS = 0, LASTRUN = {NOW}, LASTSUCCESS = {NOW}, SYNCHPOINT = ?, SYNCHTIME = ? WHERE";
-        let mut statements = vec![id.restrict(schema, sql!(update, reached.position, reached.time))];
+        let mut statements = vec![self.set.report_position(schema, &self.source_schema, reached)];
         statements.extend(self.last.is_none().then(|| problem::clear(schema, &id.job())));
         let news = || trace::apply(schema, &id.qualifier, Level::Info, &format!("set {id}: following changes"));
         statements.extend((!tally.synchronised.is_empty()).then(news));
@@ -161,7 +159,7 @@ impl<'a> Ledger<'a> {
 
     /// Lets Capture prune what the target has committed.
     fn release(&mut self) -> Result<()> {
-        let last = self.last.filter(|last| last.position != Position::ZERO);
+        let last = self.last.filter(|last| last.position != Position::ZERO && self.source_schema.tracks_readers());
         let Some(last) = last.filter(|_| !std::mem::replace(&mut self.is_released, true)) else { return Ok(()) };
         let release = readers::release(&self.source_schema, self.set, last.position, last.time);
         self.source.with(|db| db.execute(release)).map(drop)

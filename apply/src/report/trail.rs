@@ -1,7 +1,7 @@
 //! IBMSNAP_APPLYTRAIL, and the events that each get a row there.
 
 use crate::feed::Change;
-use capply_sql::control::subscription::{self, Member, MemberState, Set};
+use capply_sql::control::subscription::{self, Member, MemberState, Set, SetId};
 use capply_sql::control::trace::{self, Level, capped, storable};
 use capply_sql::control::{Schema, problem};
 use capply_sql::data::{Operation, TableName};
@@ -52,21 +52,26 @@ pub(super) enum Outcome<'a> {
 }
 
 pub(super) fn trail_row(schema: &Schema, set: &Set, since: Timestamp, tally: &Tally, outcome: Outcome<'_>) -> Sql {
-    let insert = "INSERT INTO ASN.IBMSNAP_APPLYTRAIL (FULL_REFRESH, EFFECTIVE_MEMBERS, SET_INSERTED, SET_UPDATED,
-        SET_DELETED, SET_REWORKED,
-                    STATUS, LASTRUN, SOURCE_OWNER, SOURCE_TABLE, TARGET_OWNER, TARGET_TABLE, SQLSTATE, APPERRM,
-                    APPLY_QUAL, SET_NAME, LASTSUCCESS, SYNCHPOINT, SYNCHTIME, SOURCE_SERVER, TARGET_SERVER,
-                      CAPTURE_SCHEMA, COMMIT_COUNT)
-                  SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?,
-                    APPLY_QUAL, SET_NAME, LASTSUCCESS, SYNCHPOINT, SYNCHTIME, SOURCE_SERVER, TARGET_SERVER,
-                      CAPTURE_SCHEMA, COMMIT_COUNT
-                  FROM ASN.IBMSNAP_SUBS_SET WHERE";
+    let of_set = |column| {
+        let SetId { qualifier, name } = &set.id;
+        let query = format!(
+            "(SELECT {column} FROM ASN.IBMSNAP_SUBS_SET WHERE APPLY_QUAL = ? AND SET_NAME = ? AND WHOS_ON_FIRST = 'S')"
+        );
+        sql!(schema.sql(&query), qualifier, name)
+    };
+    // IBM's own table has no defaults.
+    let insert = r#"INSERT INTO ASN.IBMSNAP_APPLYTRAIL (SET_TYPE, WHOS_ON_FIRST, SET_REJECTED_TRXS, OPTION_FLAGS, ENDTIME,
+            FULL_REFRESH, EFFECTIVE_MEMBERS, SET_INSERTED, SET_UPDATED, SET_DELETED, SET_REWORKED, STATUS, LASTRUN,
+            SOURCE_OWNER, SOURCE_TABLE, TARGET_OWNER, TARGET_TABLE, "SQLSTATE", APPERRM,
+            APPLY_QUAL, SET_NAME, SOURCE_SERVER, TARGET_SERVER, CAPTURE_SCHEMA,
+            LASTSUCCESS, SYNCHPOINT, SYNCHTIME, COMMIT_COUNT)
+        VALUES ('R', 'S', 0, 'NNNN', {NOW}, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?"#;
     let (error, member) =
         if let Outcome::Failed(error, member) = outcome { (Some(error), member) } else { (None, None) };
     let (source, target) =
         (member.map(|member| &member.source), member.map(|member| member.target.clone()).unwrap_or_default());
-    let row = sql!(
-        insert,
+    let mut row = sql!(
+        schema.sql(insert),
         matches!(outcome, Outcome::Loaded),
         tally.members.len(),
         capped(tally.inserted),
@@ -81,8 +86,17 @@ pub(super) fn trail_row(schema: &Schema, set: &Set, since: Timestamp, tally: &Ta
         target.name,
         error.and_then(Error::sqlstate),
         error.map(|error| storable(&error.to_string(), 760)),
+        &set.id.qualifier,
+        &set.id.name,
+        &set.source_server,
+        &set.target_server,
+        &set.capture_schema,
     );
-    set.id.restrict(schema, row)
+    for Sql { text, params } in ["LASTSUCCESS", "SYNCHPOINT", "SYNCHTIME", "COMMIT_COUNT"].map(of_set) {
+        row.text += &format!(", {text}");
+        row.params.extend(params);
+    }
+    Sql { text: row.text + ")", ..row }
 }
 
 /// Marks the set as failed. An error that merely repeats adds no trail row.
@@ -115,9 +129,11 @@ pub fn loaded(db: &mut dyn Session, set: &Set, since: Timestamp, tables: &[&Memb
     let message = format!("set {}: loaded {what}, {rows} rows, in {seconds:.1} s", set.id);
     let advance = |member: &&Member| {
         let state = if member.is_captured() { MemberState::Loaded } else { MemberState::Synchronised };
-        subscription::advance(&schema, &set.id, &member.target, MemberState::New, state)
+        [subscription::advance(&schema, &set.id, &member.target, MemberState::New, state)]
+            .into_iter()
+            .chain(member.forget_filling(&schema, &set.id))
     };
-    db.commit_all(tables.iter().map(advance).chain([
+    db.commit_all(tables.iter().flat_map(advance).chain([
         problem::clear(&schema, &set.id.job()),
         trail_row(&schema, set, since, &tally, Outcome::Loaded),
         trace::apply(&schema, &set.id.qualifier, Level::Info, &message),

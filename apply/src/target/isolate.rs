@@ -6,7 +6,8 @@
 
 use super::{Setback, Target};
 use crate::feed::{Change, Piece};
-use crate::plan::{Method, Planned, inserts, plan, rework};
+use crate::member::Members;
+use crate::plan::{Method, Planned, inserts, plan, removal, replacing, rework};
 use capply_sql::data::{Cell, Encoding, Operation};
 use capply_sql::engine::Image;
 use capply_sql::{Error, ErrorKind, Result};
@@ -30,7 +31,11 @@ impl Target<'_> {
             let Some(again) = self.attempt(piece, &reworked.iter().collect::<Vec<_>>())? else { return Ok(()) };
             setback = again;
         }
-
+        if let Setback::Refused(error) = &setback
+            && self.evade(error, piece, changes, method)?
+        {
+            return Ok(());
+        }
         match changes {
             [change] if method != Some(Method::Fold) => Err(self.blame(piece, *change, setback)?),
             _ if method == Some(Method::Fold) && changes.len() <= SHORT_RUN => {
@@ -41,6 +46,31 @@ impl Target<'_> {
                 [first, second].into_iter().try_for_each(|half| self.settle(piece, half, method))
             }
         }
+    }
+
+    /// Gets past a constraint that the source kept, but not after each of these changes. Tells whether it did.
+    fn evade(&mut self, error: &Error, piece: &Piece, changes: &[Change], method: Option<Method>) -> Result<bool> {
+        let Members { layouts, list, .. } = self.members;
+        let detour = match changes {
+            // A load without a snapshot mixes moments. Where they clash, a later change brings this row again.
+            &[change]
+                if piece.overlapping.contains(&change.member)
+                    && change.operation != Operation::Delete
+                    && !layouts[change.member].into.is_keyless()
+                    && self.members.source_shares(change.member, error) =>
+            {
+                removal(change)
+            }
+            [_, _, ..]
+                if error.kind() == ErrorKind::Duplicate
+                    && method.is_some_and(|method| method != Method::OneByOne)
+                    && list[0].source_dialect().capabilities().checks_at_statement_end =>
+            {
+                replacing(layouts, piece, plan(layouts, piece, changes, Method::Fold))
+            }
+            _ => return Ok(false),
+        };
+        Ok(self.attempt(piece, &detour.iter().collect::<Vec<_>>())?.is_none())
     }
 
     /// With no `method`, the changes are loaded rows.

@@ -7,7 +7,7 @@ pub mod indexes;
 mod isolate;
 pub mod tables;
 
-use crate::feed::Piece;
+use crate::feed::{Change, Piece};
 use crate::member::Members;
 use crate::plan::{self, Planned};
 use capply_sql::control::progress::{Checkpoint, Fence};
@@ -60,22 +60,41 @@ impl<'a> Target<'a> {
     }
 
     /// Writes changes, reworking those that do not find the target as the source was.
-    pub fn write_changes(&mut self, piece: &Piece, planned: Vec<Planned>) -> Result<()> {
-        self.next = Some(piece.end.unwrap_or(self.position));
+    pub fn write_changes(
+        &mut self,
+        piece: &Piece,
+        changes: &[Change],
+        end: Option<Checkpoint>,
+        planned: Vec<Planned>,
+    ) -> Result<()> {
+        self.next = Some(end.unwrap_or(self.position));
         let layouts = &self.members.layouts;
         let pressing =
             planned.iter().filter(|write| !(layouts[write.member].deletes_can_wait && write.verb == Verb::Delete));
         if let Some(setback) = self.attempt(piece, &pressing.collect_vec())? {
-            self.overcome(setback, piece, &piece.changes, Some(self.members.method), planned)?;
+            self.overcome(setback, piece, changes, Some(self.members.method), planned)?;
         }
         self.reworked.retain(|member, _| *member < self.members.list.len() && !piece.overlapping.contains(member));
         Ok(())
     }
 
     /// Writes loaded rows. One that is there already is an error.
-    pub fn write_rows(&mut self, piece: &Piece) -> Result<()> {
+    pub fn write_rows(&mut self, piece: &Piece, rows: &[Change]) -> Result<()> {
         self.next = None;
-        self.settle(piece, &piece.changes, None)
+        self.settle(piece, rows, None)
+    }
+
+    /// Commits loaded rows by themselves, in as many parts as the target's log needs. No transaction may be open.
+    pub fn commit_rows(&mut self, piece: &Piece, rows: &[Change]) -> Result<()> {
+        let written = self.write_rows(piece, rows).and_then(|()| self.move_to(self.position).map(drop));
+        match written.and_then(|()| self.commit(Vec::new())) {
+            Err(error) if error.is_log_full() && rows.len() > 1 => {
+                (self.has_work, self.has_savepoint) = (false, false);
+                self.db.execute("ROLLBACK")?;
+                rows.chunks(rows.len().div_ceil(4)).try_for_each(|part| self.commit_rows(piece, part))
+            }
+            outcome => outcome,
+        }
     }
 
     pub fn take_reworked(&mut self) -> BTreeMap<usize, u64> {
@@ -112,14 +131,15 @@ impl<'a> Target<'a> {
             })
         }));
         // Read after the writes, which lock the columns: a binary value could be misread by a type that has changed.
-        let written: Vec<_> = plan
+        let (written, stamps): (Vec<_>, Vec<_>) = plan
             .iter()
             .map(|write| write.member)
             .dedup()
             .unique()
             .filter_map(|member| Some(&self.members.list.get(member)?.target))
-            .collect();
-        steps.extend(written.iter().map(|table| Step::from(dialect.stamp(&table.name))));
+            .filter_map(|table| Some((table, Step::from(dialect.stamp(&table.name)?))))
+            .unzip();
+        steps.extend(stamps);
 
         let setback = match self.db.run(&steps) {
             Ok(mut replies) => {

@@ -5,7 +5,7 @@ use crate::member::Selection;
 use crate::member::create::{run_ddl, target_ddl};
 use capply_sql::control::progress::{self, TableCopy};
 use capply_sql::control::subscription::{Member, MemberState, Set};
-use capply_sql::control::{Part, Schema, readers};
+use capply_sql::control::{Schema, readers};
 use capply_sql::data::TableName;
 use capply_sql::engine::Session;
 use capply_sql::{Error, Result};
@@ -25,9 +25,7 @@ pub fn own_copies(
         match (copy.set == set.id, member.is_some_and(|member| member.state != MemberState::Disabled)) {
             (true, is_enabled) => {
                 restore_indexes(target, &mut copy)?;
-                if !(is_enabled && member.is_some_and(|member| member.is_captured()))
-                    && schema.has(source, Part::Capture)?
-                {
+                if !(is_enabled && member.is_some_and(|member| member.is_captured())) && schema.tracks_readers() {
                     source.execute(readers::delete_member(schema, set, &copy.table))?;
                 }
                 if is_enabled {

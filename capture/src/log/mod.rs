@@ -1,23 +1,51 @@
 //! Capture methods. Each yields committed transactions, in order, to the one CD writer.
 
+mod db2;
 mod postgres;
-mod triggers;
+mod sqlite;
+mod staged;
 
 use crate::restart::Durable;
 use crate::writer::Writer;
 use capply_sql::control::Schema;
 use capply_sql::control::registration::Registration;
-use capply_sql::data::{Encoding, Table};
-use capply_sql::engine::{Address, Pruned, Session, Sql};
-use capply_sql::{Result, Server, Stop};
+use capply_sql::data::{Encoding, Table, TableName};
+use capply_sql::engine::{Address, Pruned, Role, Session, Sql};
+use capply_sql::{Error, Result, Server, Stop};
 use jiff::Timestamp;
 use std::time::Duration;
 
-pub fn method_for(server: &Server, schema: &Schema) -> Box<dyn Method> {
-    match &server.address {
-        Address::Postgres(address) => Box::new(postgres::Slot::new(address, schema)),
-        Address::Sqlite(_) => Box::new(triggers::Triggers::new(schema)),
-    }
+/// The one that the schema uses. If it has none yet, `by_triggers` chooses.
+pub fn method_for(
+    server: &Server,
+    db: &mut dyn Session,
+    schema: &Schema,
+    by_triggers: bool,
+) -> Result<Box<dyn Method>> {
+    Ok(match &server.address {
+        Address::Postgres(_) if db.has_table(&postgres::Triggers::stage(schema))? => {
+            Box::new(postgres::Triggers::new(schema))
+        }
+        Address::Postgres(address) => match postgres::Slot::new(address, schema) {
+            slot if !by_triggers => Box::new(slot),
+            slot if !slot.publishes_signals(db)? => Box::new(postgres::Triggers::new(schema)),
+            _ => {
+                let cause = format!("capture schema {} of {} reads the log", schema.name(), server.name);
+                return Err(Error::setup(cause, "leave out --triggers, or use another --capture-schema"));
+            }
+        },
+        Address::Sqlite(_) => Box::new(sqlite::Triggers::new(schema)),
+        Address::Odbc(_) => db.require(Role::Source).map(|()| Box::new(db2::Triggers::new(schema)))?,
+    })
+}
+
+/// What Capture has yet to read.
+#[derive(Default)]
+pub struct Backlog {
+    /// When its oldest change was made, as near as is known. `None` if there is none.
+    pub since: Option<Timestamp>,
+    /// An estimate, where triggers stage them.
+    pub staged_rows: Option<u64>,
 }
 
 /// What it takes to have one table's changes logged.
@@ -39,27 +67,55 @@ pub enum Verdict {
 
 /// Sets a source up for one way of capturing, and takes that down again.
 pub trait Method: Send + Sync {
+    /// What the server must be fit for.
+    fn role(&self) -> Role {
+        Role::Target
+    }
+
+    /// Which it does only when asked.
+    fn puts_triggers_on_a_server(&self) -> bool {
+        false
+    }
+
     /// What the method imposes on a source, for the user who first registers a table there.
     fn notes(&self) -> Vec<String>;
     /// Makes what is missing of the method's own objects, for tables of up to `width` columns.
     fn prepare(&self, db: &mut dyn Session, width: usize) -> Result<Vec<Sql>>;
     /// Has the source keep its log from now on, unless it already does. Runs after `prepare`, outside a transaction.
-    fn retain(&self, db: &mut dyn Session) -> Result<Option<Sql>>;
+    fn retain(&self, _db: &mut dyn Session) -> Result<Option<Sql>> {
+        Ok(None)
+    }
     /// Forgets the log so far, so that `prepare` and `retain` start afresh.
     fn discard(&self, db: &mut dyn Session) -> Result<()>;
     fn remove(&self, db: &mut dyn Session) -> Result<()>;
 
     /// Safe to repeat for a table that is attached.
     fn attach(&self, db: &mut dyn Session, source: &Registration, table: &Table) -> Result<Attachment>;
-    /// Takes away what `attach` made for this registration alone, when a new one takes its place.
-    fn supersede(&self, old: &Registration) -> Vec<Sql>;
-    /// Undoes as much of `attach` as is still in place.
-    fn detach(&self, db: &mut dyn Session, source: &Registration) -> Result<Vec<Sql>>;
+    /// Drops the triggers that `attach` made for this registration.
+    fn disarm(&self, _db: &mut dyn Session, _source: &Registration) -> Result<Vec<Sql>> {
+        Ok(Vec::new())
+    }
+
+    /// The tables that it made for this registration, which go after the triggers.
+    fn leftovers(&self, _source: &Registration) -> Vec<TableName> {
+        Vec::new()
+    }
+
+    /// Undoes the rest of `attach`, which a new registration of the table would keep.
+    fn detach(&self, _db: &mut dyn Session, _source: &Registration) -> Result<Vec<Sql>> {
+        Ok(Vec::new())
+    }
+
     /// Looks for changes that leave no rows in the log. Each table still has its registered shape.
     fn examine(&self, db: &mut dyn Session, sources: &[(&Registration, Table)]) -> Result<Vec<Verdict>>;
 
-    /// When the oldest change after `resume` was made, as near as is known. `None` if there is none.
-    fn oldest_unread(&self, db: &mut dyn Session, resume: u64) -> Result<Option<Timestamp>>;
+    fn backlog(&self, db: &mut dyn Session, resume: u64) -> Result<Backlog>;
+
+    /// Has the next reader put less into each commit. Tells whether it can.
+    fn take_smaller_steps(&self) -> bool {
+        false
+    }
+
     /// The offset after which the source still has its log. `None` if it keeps none for us.
     fn origin(&self, db: &mut dyn Session) -> Result<Option<u64>>;
     /// `db` is the reader's own.
@@ -82,4 +138,9 @@ pub trait Log {
     fn release(&mut self, position: Durable) -> Result<()>;
     /// Clears away what was released, where the source does not do that by itself.
     fn tidy(&mut self) -> Result<Pruned>;
+}
+
+/// Takes away all that `attach` made for this registration alone.
+pub fn supersede(method: &dyn Method, db: &mut dyn Session, source: &Registration) -> Result<Vec<Sql>> {
+    Ok([method.disarm(db, source)?, db.table_drops(&method.leftovers(source))?].concat())
 }

@@ -144,6 +144,10 @@ impl<'a> Writer<'a> {
         self.signals.push((signal, self.transaction.position));
     }
 
+    pub fn has_commands(&self) -> bool {
+        self.signals.iter().any(|(signal, _)| signal.request() != Request::User)
+    }
+
     pub fn has_signals(&self) -> bool {
         !self.signals.is_empty()
     }

@@ -3,6 +3,7 @@
 //! A function that returns `Sql` only builds the statement, so that callers can commit several as one.
 
 pub mod chunk;
+pub mod foreign;
 pub mod lease;
 pub mod problem;
 pub mod progress;
@@ -14,4 +15,4 @@ pub mod signal;
 pub mod subscription;
 pub mod trace;
 
-pub use schema::{Part, Schema, is_ours};
+pub use schema::{Keeper, Part, Schema, is_ours};

@@ -38,6 +38,13 @@ impl Fence {
         Ok(fence)
     }
 
+    /// Whether `db` is the very database where it was raised.
+    pub fn stands_in(&self, db: &mut dyn Session) -> Result<bool> {
+        let schema = Schema::asn(db.dialect());
+        let query = sql!("SELECT 1 FROM ASN.CAPPLY_POSITION WHERE FENCE = ? AND", self.number);
+        Ok(schema.has(db, super::Part::Target)? && db.exists(self.set.restrict(&schema, query))?)
+    }
+
     /// Touches one row if the fence stands and the position is still `from`, and none if not.
     pub fn compare_and_set(&self, from: Position, to: Checkpoint) -> Sql {
         let update = "UPDATE ASN.CAPPLY_POSITION SET SYNCHPOINT = ?, SYNCHTIME = ?, TOKEN = ? WHERE FENCE = ?
@@ -73,8 +80,8 @@ pub struct TableCopy {
     pub start: Option<Position>,
     /// Which later changes it holds too, until the set has passed them all.
     pub snapshot: Option<Snapshot>,
-    /// Names a marker. The copy may hold any of the changes before it, which are applied to it again.
-    pub overlap: Option<String>,
+    /// It holds no change from after this marker. Without a snapshot, those before it are applied to it again.
+    pub marker: Option<String>,
     pub indexes_to_build: Vec<String>,
     /// A condition on `t` that every row meets which the set may have put there. `None` is all rows.
     pub owns: Option<String>,
@@ -91,7 +98,7 @@ pub struct TableCopy {
 pub fn copies(db: &mut dyn Session) -> Result<Vec<TableCopy>> {
     let query =
         "SELECT APPLY_QUAL, SET_NAME, TARGET_OWNER, TARGET_TABLE, LOADED, MAP_ID, START_SYNCHPOINT, LOAD_SNAPSHOT,
-                   INDEXES_TO_BUILD, OVERLAP_MARKER, OWNS, VIEW_HASH, LOADED_AT, HAS_GAP, REWORKED, OUT_OF_SYNC_SINCE
+                   INDEXES_TO_BUILD, LOAD_MARKER, OWNS, VIEW_HASH, LOADED_AT, HAS_GAP, REWORKED, OUT_OF_SYNC_SINCE
          FROM ASN.CAPPLY_COPY";
     db.query_map(Schema::asn(db.dialect()).sql(query), |row| {
         Ok(TableCopy {
@@ -102,7 +109,7 @@ pub fn copies(db: &mut dyn Session) -> Result<Vec<TableCopy>> {
             start: row.get()?,
             snapshot: row.get::<Option<String>>()?.map(|text| serde_json::from_str(&text)).transpose()?,
             indexes_to_build: serde_json::from_str(&row.get::<String>()?)?,
-            overlap: row.get()?,
+            marker: row.get()?,
             owns: row.get()?,
             view_hash: row.get()?,
             loaded_at: row.get()?,
@@ -123,7 +130,7 @@ impl TableCopy {
             start: None,
             snapshot: None,
             indexes_to_build: Vec::new(),
-            overlap: None,
+            marker: None,
             owns: None,
             view_hash: None,
             loaded_at: Timestamp::now(),
@@ -151,7 +158,7 @@ impl TableCopy {
             *start,
             snapshot,
             indexes,
-            self.overlap.as_ref(),
+            self.marker.as_ref(),
             self.owns.as_ref(),
             self.view_hash.as_ref(),
             self.loaded_at,
@@ -167,7 +174,7 @@ impl TableCopy {
 
 /// Records where a copy's changes start. With `passed`, the set has gone beyond all that the load saw.
 pub fn pin_start(schema: &Schema, set: &SetId, table: &TableName, start: Position, passed: bool) -> Sql {
-    let snapshot = if passed { ", LOAD_SNAPSHOT = NULL, OVERLAP_MARKER = NULL" } else { "" };
+    let snapshot = if passed { ", LOAD_SNAPSHOT = NULL, LOAD_MARKER = NULL" } else { "" };
     set.restrict_to(
         schema,
         table,
@@ -220,5 +227,6 @@ impl Ledger {
 pub fn drop_ledgers<'a>(db: &mut dyn Session, set: &SetId, copies: impl Iterator<Item = &'a TableName>) -> Result<()> {
     let schema = &Schema::asn(db.dialect());
     let names: Vec<_> = copies.flat_map(|copy| Ledger::ALL.map(|ledger| ledger.table(schema, set, copy))).collect();
-    db.drop_tables(&names)
+    let drops = db.table_drops(&names)?;
+    db.execute_all(drops)
 }

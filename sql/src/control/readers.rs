@@ -42,20 +42,21 @@ pub fn list(db: &mut dyn Session, schema: &Schema, set: Option<&Set>) -> Result<
     })
 }
 
-/// Asks Capture to start a member, under a new MAP_ID so that no earlier signal can answer. Returns that id.
+/// Enters a member under a new MAP_ID, so that no earlier signal can answer, and returns that id. Unless its `start` is
+/// known, Capture is asked for one.
 pub fn request_start(
     schema: &Schema,
     set: &Set,
     control: &str,
     source: &Registration,
-    target: &TableName,
-) -> (String, [Sql; 3]) {
-    let map_id = fastrand::i32(1..).to_string();
+    (target, start): (&TableName, Option<Position>),
+) -> (String, Vec<Sql>) {
+    let map_id = fastrand::i32(1..1_000_000_000).to_string();
     let insert = "INSERT INTO ASN.IBMSNAP_PRUNCNTL (TARGET_SERVER, APPLY_QUAL, SET_NAME, CNTL_SERVER, TARGET_OWNER,
         TARGET_TABLE,
                     SOURCE_OWNER, SOURCE_TABLE, PHYS_CHANGE_OWNER, PHYS_CHANGE_TABLE, MAP_ID, SYNCHPOINT,
-                      CNTL_ALIAS, SYNCHTIME)
-                  VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {NOW})";
+                      CNTL_ALIAS, SYNCHTIME, SOURCE_VIEW_QUAL, TARGET_STRUCTURE)
+                  VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {NOW}, 0, 8)";
     let (id, table, cd) = (&set.id, &source.table, &source.cd_table);
     let insert = sql!(
         schema.sql(insert),
@@ -70,11 +71,11 @@ pub fn request_start(
         &cd.schema,
         &cd.name,
         &map_id,
-        Position::ZERO,
+        schema.position(start.unwrap_or_default()),
         host_alias(),
     );
-    let statements = [delete_member(schema, set, target), insert, signal::send(schema, "CMD", "CAPSTART", &map_id)];
-    (map_id, statements)
+    let request = start.is_none().then(|| signal::send(schema, "CMD", "CAPSTART", &map_id));
+    (map_id, [delete_member(schema, set, target), insert].into_iter().chain(request).collect())
 }
 
 /// Server names belong to a host, so the same name elsewhere may be another database.
@@ -92,26 +93,38 @@ pub fn grant_start(schema: &Schema, map_id: &str, at: Position) -> Sql {
     sql!(schema.sql(update), at, map_id, Position::ZERO)
 }
 
-/// Makes sure that the set has a place, and returns it. A new place, and with `restart` any, is where Capture is now.
-pub fn enrol(db: &mut dyn Session, schema: &Schema, set: &Set, restart: bool) -> Result<Position> {
-    let delete = of_set(schema, set, sql!("DELETE FROM ASN.IBMSNAP_PRUNE_SET WHERE"));
-    if !restart
-        && let Some(applied) =
-            db.value(of_set(schema, set, sql!("SELECT SYNCHPOINT FROM ASN.IBMSNAP_PRUNE_SET WHERE")))?
-    {
+/// The position that the source believes the set has applied.
+pub fn place(db: &mut dyn Session, schema: &Schema, set: &Set) -> Result<Option<Position>> {
+    db.value(of_set(schema, set, sql!("SELECT SYNCHPOINT FROM ASN.IBMSNAP_PRUNE_SET WHERE")))
+}
+
+pub fn set_place(schema: &Schema, set: &Set, position: Position, time: Option<Timestamp>) -> [Sql; 2] {
+    let insert = schema.sql("INSERT INTO ASN.IBMSNAP_PRUNE_SET VALUES (?, ?, ?, ?, ?)");
+    let insert = sql!(insert, &set.target_server, &set.id.qualifier, &set.id.name, time, schema.position(position));
+    [of_set(schema, set, sql!("DELETE FROM ASN.IBMSNAP_PRUNE_SET WHERE")), insert]
+}
+
+/// Makes sure that the set has a place, and returns it. A new place, and with `restart` any, is where Capture is now,
+/// unless one is `given`.
+pub fn enrol(
+    db: &mut dyn Session,
+    schema: &Schema,
+    set: &Set,
+    restart: bool,
+    given: Option<Position>,
+) -> Result<Position> {
+    if !restart && let Some(applied) = place(db, schema, set)? {
         return Ok(applied);
     }
-    let (position, time) = registration::progress(db, schema)?.unzip();
-    let (position, insert) =
-        (position.unwrap_or_default(), schema.sql("INSERT INTO ASN.IBMSNAP_PRUNE_SET VALUES (?, ?, ?, ?, ?)"));
-    db.execute_all([delete, sql!(insert, &set.target_server, &set.id.qualifier, &set.id.name, time, position)])?;
-    Ok(position)
+    let (position, time) = registration::progress(db, schema)?.filter(|_| given.is_none()).unzip();
+    let position = given.or(position).unwrap_or_default();
+    db.execute_all(set_place(schema, set, position, time)).map(|()| position)
 }
 
 /// Lets Capture prune up to `applied`, which the target must have committed.
 pub fn release(schema: &Schema, set: &Set, applied: Position, time: Option<Timestamp>) -> Sql {
     let update = "UPDATE ASN.IBMSNAP_PRUNE_SET SET SYNCHPOINT = ?, SYNCHTIME = ? WHERE SYNCHPOINT < ? AND";
-    of_set(schema, set, sql!(update, applied, time, applied))
+    of_set(schema, set, sql!(update, schema.position(applied), time, schema.position(applied)))
 }
 
 pub fn delete_member(schema: &Schema, set: &Set, target: &TableName) -> Sql {

@@ -1,12 +1,14 @@
 //! Registered source tables: IBMSNAP_REGISTER, and beside it CAPPLY_SOURCE.
 
-use super::Schema;
+use super::foreign::{self, Entry, Habits};
 use super::shape::Shape;
 use super::subscription::SetId;
-use crate::data::{Position, TableName};
+use super::{Keeper, Schema};
+use crate::data::{Position, Table, TableName};
 use crate::engine::{Session, Sql};
 use crate::{Error, Result, sql};
 use jiff::Timestamp;
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -34,6 +36,36 @@ pub struct Registration {
     pub log_state: Option<String>,
     /// Why the state is `Stopped`.
     pub problem: Option<Error>,
+    /// Set if another program keeps it.
+    pub foreign: Option<Habits>,
+}
+
+/// Those of one capture schema, whoever keeps it.
+#[derive(Default)]
+pub struct Registrations {
+    ours: BTreeMap<TableName, Registration>,
+    pub foreign: Vec<Entry>,
+}
+
+impl Registrations {
+    pub fn read(db: &mut dyn Session, schema: &Schema) -> Result<Self> {
+        Ok(match schema.keeper() {
+            Keeper::Nobody => Self::default(),
+            Keeper::Us => {
+                Self { ours: all(db, schema)?.into_iter().map(|r| (r.table.clone(), r)).collect(), foreign: Vec::new() }
+            }
+            Keeper::Other { .. } => Self { foreign: foreign::entries(db, schema)?, ..Self::default() },
+        })
+    }
+
+    pub fn ours(&self, table: &TableName) -> Option<&Registration> {
+        self.ours.get(table)
+    }
+
+    pub fn of(&self, db: &mut dyn Session, table: &Table) -> Result<Option<Registration>> {
+        let foreign = self.foreign.iter().find(|entry| entry.table == table.name);
+        Ok(foreign.map(|entry| entry.registration(db, table)).transpose()?.or_else(|| self.ours(&table.name).cloned()))
+    }
 }
 
 /// The error for a table whose changes can no longer be followed.
@@ -73,6 +105,7 @@ pub fn all(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Registration>> {
             newest: row.get()?,
             refresh_disabled: row.get()?,
             shape: serde_json::from_str(&row.get::<String>()?)?,
+            foreign: None,
             images_from: row.get()?,
             log_state: row.get()?,
             problem: row
@@ -85,11 +118,29 @@ pub fn all(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Registration>> {
 
 /// How far Capture has come, from the global row.
 pub fn progress(db: &mut dyn Session, schema: &Schema) -> Result<Option<(Position, Timestamp)>> {
+    if schema.is_foreign() {
+        return Ok(foreign::global_progress(db, schema)?.map(|(position, time)| (position, time.unwrap_or_default())));
+    }
     let query = "SELECT SYNCHPOINT, SYNCHTIME FROM ASN.IBMSNAP_REGISTER WHERE SOURCE_OWNER = '' AND SOURCE_TABLE = ''";
     db.query_first(schema.sql(query), |row| Ok((row.get()?, row.get()?)))
 }
 
+/// How far the changes to all of the members' sources are recorded.
+pub fn captured(db: &mut dyn Session, schema: &Schema, members: &[super::subscription::Member]) -> Result<Position> {
+    let sources = members.iter().filter(|member| member.is_captured()).map(|member| &member.source);
+    Ok(match schema.keeper() {
+        Keeper::Nobody => Position::ZERO,
+        Keeper::Us => progress(db, schema)?.unwrap_or_default().0,
+        Keeper::Other { .. } => foreign::reach(db, schema, sources)?.unwrap_or_default().0,
+    })
+}
+
 impl Registration {
+    /// Nothing tells where a load of it falls among its changes.
+    pub fn is_self_timed(&self) -> bool {
+        self.foreign.as_ref().is_some_and(|habits| habits.is_self_timed)
+    }
+
     pub fn insert(&self, schema: &Schema) -> Result<[Sql; 2]> {
         let register = "INSERT INTO ASN.IBMSNAP_REGISTER (SOURCE_OWNER, SOURCE_TABLE, CD_OWNER, CD_TABLE, \
             PHYS_CHANGE_OWNER, \

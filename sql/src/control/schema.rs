@@ -1,7 +1,7 @@
 //! Where the control tables live, and how they are made and taken away.
 
 use super::progress::Ledger;
-use crate::data::TableName;
+use crate::data::{Position, TableName, Value, quote};
 use crate::engine::{Dialect, Session, Sql, split_sql};
 use crate::{Error, Result, sql};
 
@@ -23,6 +23,11 @@ impl Part {
 
     fn name(self) -> String {
         format!("{self:?}").to_ascii_uppercase()
+    }
+
+    /// Listed as a part too, where its IBMSNAP tables were there before us.
+    fn borrowed(self) -> String {
+        self.name() + "_IBM"
     }
 
     fn statements(self) -> impl Iterator<Item = &'static str> {
@@ -49,12 +54,10 @@ fn created_table(statement: &str) -> Option<&str> {
 /// Whether a table is one that capply makes, in any capture schema.
 pub fn is_ours(table: &TableName) -> bool {
     let name = table.name.to_ascii_uppercase();
-    let marks = ["CAPPLY_CD_", "CAPPLY_EVICTABLE_", Ledger::Owned.prefix(), Ledger::Kept.prefix()];
+    let marks = ["CAPPLY_CD_", "CAPPLY_EVICTABLE_", "CAPPLY_STAGE", Ledger::Owned.prefix(), Ledger::Kept.prefix()];
     let made_for_a_table = marks.iter().any(|mark| name.contains(mark));
     let is_control_table = || Part::ALL.into_iter().flat_map(Part::tables).any(|ours| name.ends_with(ours));
-    made_for_a_table
-        || name.ends_with("CAPPLY_STAGE")
-        || ((name.contains("CAPPLY_") || name.contains("IBMSNAP_")) && is_control_table())
+    made_for_a_table || ((name.contains("CAPPLY_") || name.contains("IBMSNAP_")) && is_control_table())
 }
 
 /// A control schema on one engine. Where there are no schemas, any but ASN is a prefix.
@@ -62,11 +65,24 @@ pub fn is_ours(table: &TableName) -> bool {
 pub struct Schema {
     name: String,
     dialect: &'static dyn Dialect,
+    keeper: Keeper,
+}
+
+/// Who writes a capture schema's CD tables. Only `Schema::of_source` finds out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keeper {
+    Nobody,
+    Us,
+    /// IBM's Capture, or any program that keeps its tables.
+    Other {
+        position_bytes: usize,
+        tracks_readers: bool,
+    },
 }
 
 impl Schema {
     pub fn asn(dialect: &'static dyn Dialect) -> Self {
-        Self { name: DEFAULT.to_owned(), dialect }
+        Self { name: DEFAULT.to_owned(), dialect, keeper: Keeper::Nobody }
     }
 
     pub fn named(name: &str, dialect: &'static dyn Dialect) -> Result<Self> {
@@ -78,7 +94,38 @@ impl Schema {
                 "use up to 30 letters, digits and _",
             ));
         }
-        Ok(Self { name: name.to_ascii_uppercase(), dialect })
+        Ok(Self { name: name.to_ascii_uppercase(), dialect, keeper: Keeper::Nobody })
+    }
+
+    pub fn of_source(db: &mut dyn Session, name: &str) -> Result<Self> {
+        let schema = Self::named(name, db.dialect())?;
+        let is_ours = schema.has(db, Part::Capture)?;
+        let is_given_over = "SELECT 1 FROM ASN.IBMSNAP_REGISTER WHERE GLOBAL_RECORD = 'N' AND NOT EXISTS (SELECT 1 FROM ASN.CAPPLY_SOURCE)";
+        let keeper = match is_ours || db.has_table(&schema.table("IBMSNAP_REGISTER"))? {
+            false => Keeper::Nobody,
+            true if is_ours && !db.exists(schema.sql(is_given_over))? => Keeper::Us,
+            true => super::foreign::keeper(db, &schema)?,
+        };
+        Ok(Self { keeper, ..schema })
+    }
+
+    pub fn keeper(&self) -> Keeper {
+        self.keeper
+    }
+
+    pub fn is_foreign(&self) -> bool {
+        matches!(self.keeper, Keeper::Other { .. })
+    }
+
+    /// Whether it has IBMSNAP_PRUNCNTL and IBMSNAP_PRUNE_SET.
+    pub fn tracks_readers(&self) -> bool {
+        matches!(self.keeper, Keeper::Us | Keeper::Other { tracks_readers: true, .. })
+    }
+
+    /// A position as its keeper stores them.
+    pub fn position(&self, position: Position) -> Value<'static> {
+        let bytes = if let Keeper::Other { position_bytes, .. } = self.keeper { position_bytes } else { 16 };
+        Value::Bytes(position.to_bytes()[16 - bytes..].to_vec().into())
     }
 
     pub fn name(&self) -> &str {
@@ -111,16 +158,24 @@ impl Schema {
         TableName::new(self.owner(), self.dialect.fold(&(self.prefix() + name)))
     }
 
-    /// Turns SQL of ours, written for schema ASN and with `{NOW}` for the clock, into this schema's.
+    /// Turns SQL of ours, written for schema ASN and with `{NOW}` for the clock and `LIMIT n`, into this schema's.
     pub fn sql(&self, text: &str) -> String {
-        let qualifier =
-            if self.dialect.capabilities().schemas { crate::data::quote(&self.owner()) + "." } else { self.prefix() };
-        text.replace("ASN.", &qualifier).replace("{NOW}", self.dialect.control_types().now)
+        let qualifier = if self.dialect.capabilities().schemas { quote(&self.owner()) + "." } else { self.prefix() };
+        let mut text = text.replace("ASN.", &qualifier).replace("{NOW}", self.dialect.control_types().now);
+        for reserved in ["SQLSTATE", "SQLCODE"] {
+            text = text.replace(&quote(reserved), &quote(&self.dialect.fold(reserved)));
+        }
+        let limited = |part: &str| {
+            let (count, rest) = part.split_at(part.find(|c: char| !c.is_ascii_digit()).unwrap_or(part.len()));
+            format!(" {}{rest}", self.dialect.first_rows(count.parse().expect("a number follows LIMIT")))
+        };
+        let mut parts = text.split(" LIMIT ");
+        parts.next().unwrap_or_default().to_owned() + &parts.map(limited).collect::<String>()
     }
 
     /// The names of the parts that are there. Fails if any is of a format that this release does not know.
     fn parts(&self, db: &mut dyn Session) -> Result<Vec<String>> {
-        if !db.exists(self.dialect.find_table(&self.table("CAPPLY_VERSION")))? {
+        if !db.has_table(&self.table("CAPPLY_VERSION"))? {
             return Ok(Vec::new());
         }
         db.query_map(self.sql("SELECT VERSION, PART FROM ASN.CAPPLY_VERSION"), |row| match row.get()? {
@@ -136,12 +191,21 @@ impl Schema {
         Ok(self.parts(db)?.contains(&part.name()))
     }
 
+    /// Whether the part's IBMSNAP tables were made by IBM's tools.
+    pub fn borrows(&self, db: &mut dyn Session, part: Part) -> Result<bool> {
+        Ok(self.parts(db)?.contains(&part.borrowed()))
+    }
+
     /// The statements that make those of the parts that are missing.
     pub fn missing(&self, db: &mut dyn Session, parts: &[Part]) -> Result<Vec<Sql>> {
         let present = self.parts(db)?;
         let schema = if present.is_empty() { db.create_schema(&self.owner())? } else { None };
         let absent = [Part::Common].iter().chain(parts).filter(|part| !present.contains(&part.name()));
-        Ok(schema.into_iter().map(Sql::from).chain(absent.flat_map(|&part| self.definition(part))).collect())
+        let mut statements = Vec::from_iter(schema.map(Sql::from));
+        for &part in absent {
+            statements.extend(self.definition(db, part)?);
+        }
+        Ok(statements)
     }
 
     /// Makes those of the parts that are missing, and tells whether any was.
@@ -159,38 +223,62 @@ impl Schema {
 
     /// Drops the part's tables, and with the last part all that is ours in the schema.
     pub fn uninstall(&self, db: &mut dyn Session, part: Part) -> Result<()> {
-        let drop =
-            |part: Part| part.tables().map(|table| format!("DROP TABLE IF EXISTS {}", self.table(table).quoted()));
         if !self.has(db, part)? {
             return Ok(());
         }
+        let is_borrowed = self.borrows(db, part)?;
+        let drop = |db: &mut dyn Session, part: Part| {
+            let ours = part.tables().filter(|table| !is_borrowed || table.starts_with("CAPPLY_"));
+            db.table_drops(&ours.map(|table| self.table(table)).collect::<Vec<_>>())
+                .and_then(|drops| db.execute_all(drops))
+        };
         db.transaction(|db| {
-            db.execute_all(drop(part))?;
-            db.execute(sql!(self.sql("DELETE FROM ASN.CAPPLY_VERSION WHERE PART = ?"), part.name()))?;
+            drop(db, part)?;
+            db.execute(sql!(
+                self.sql("DELETE FROM ASN.CAPPLY_VERSION WHERE PART IN (?, ?)"),
+                part.name(),
+                part.borrowed()
+            ))?;
             if db.exists(self.sql("SELECT 1 FROM ASN.CAPPLY_VERSION WHERE PART <> 'COMMON'"))? {
                 return Ok(());
             }
-            db.execute_all(drop(Part::Common))?;
+            drop(db, Part::Common)?;
             db.drop_empty_schema(&self.owner())
         })
     }
 
-    fn definition(&self, part: Part) -> Vec<Sql> {
+    /// Leaves out the tables that IBM's tools have made, with their indexes and rows.
+    fn definition(&self, db: &mut dyn Session, part: Part) -> Result<Vec<Sql>> {
         let types = self.dialect.control_types();
-        let mut statements = Vec::new();
+        let first = part.tables().next().filter(|table| table.starts_with("IBMSNAP_"));
+        let is_borrowed = first.map(|table| db.has_table(&self.table(table))).transpose()? == Some(true);
+        let (mut statements, mut table, mut exists) = (Vec::new(), TableName::default(), false);
         for text in part.statements() {
-            let typed = text
-                .replace("{BYTES}", types.bytes)
-                .replace("{TIMESTAMP}", types.timestamp)
-                .replace("{TEXT}", types.text);
-            statements.push(self.sql(&typed.replace("{PREFIX}", &self.prefix())));
-            let keyless = created_table(text).filter(|_| !text.contains("PRIMARY KEY"));
-            statements.extend(keyless.and_then(|table| self.dialect.allow_keyless_updates(&self.table(table))));
+            let mut statement = [
+                ("{BYTES}", types.bytes),
+                ("{TIMESTAMP}", types.timestamp),
+                ("{TEXT}", types.text),
+                ("{NAME}", types.name),
+            ]
+            .into_iter()
+            .fold(self.sql(text), |text, (placeholder, declared)| text.replace(placeholder, declared));
+            let mut upkeep = None;
+            if let Some(name) = created_table(text) {
+                table = self.table(name);
+                exists = is_borrowed && db.has_table(&table)?;
+                statement += &self.dialect.table_options();
+                upkeep = self.dialect.allow_keyless_updates(&table).filter(|_| !text.contains("PRIMARY KEY"));
+            } else if let Some((name, _)) = text.strip_prefix("CREATE INDEX ").and_then(|rest| rest.split_once(' ')) {
+                statement = statement.replacen(name, &self.dialect.index_name(&table, &self.table(name).name), 1);
+            }
+            statements.extend([statement].into_iter().chain(upkeep).filter(|_| !exists));
         }
         if part == Part::Capture {
             statements.extend(self.dialect.create_range_index(&self.table("IBMSNAP_UOW"), "IBMSNAP_COMMITSEQ"));
         }
-        let version = sql!(self.sql("INSERT INTO ASN.CAPPLY_VERSION VALUES (?, ?)"), part.name(), FORMAT_VERSION);
-        statements.into_iter().map(Into::into).chain([version]).collect()
+        let version =
+            |name: String| sql!(self.sql("INSERT INTO ASN.CAPPLY_VERSION VALUES (?, ?)"), name, FORMAT_VERSION);
+        let versions = [part.name()].into_iter().chain(is_borrowed.then(|| part.borrowed())).map(version);
+        Ok(statements.into_iter().map(Into::into).chain(versions).collect())
     }
 }

@@ -1,7 +1,7 @@
 //! The columns and key that a table had when it was registered, and the CD table that follows from them.
 
 use crate::data::{Column, Kind, Table, shorten};
-use crate::engine::Dialect;
+use crate::engine::{Dialect, Usage};
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -38,6 +38,9 @@ pub struct Shape {
     pub before_images: bool,
     /// No value is left out of an update for being unchanged.
     pub whole_rows: bool,
+    /// In another program's CD table, just these columns have before-images.
+    #[serde(skip)]
+    pub images: Option<Vec<String>>,
 }
 
 /// What the source must log beyond new values and old keys.
@@ -84,6 +87,7 @@ impl Shape {
             listed: chosen.is_some(),
             before_images: logging == Logging::BeforeImages || key.is_empty(),
             whole_rows: logging != Logging::Least,
+            images: None,
             key,
         };
         if let Some(left_out) = shape.key.iter().find(|name| !shape.logged().any(|logged| logged == *name)) {
@@ -112,7 +116,7 @@ impl Shape {
     }
 
     pub fn has_before_image(&self, name: &str) -> bool {
-        self.before_images || self.key.iter().any(|key| key == name)
+        self.before_images || self.images.as_ref().unwrap_or(&self.key).iter().any(|imaged| imaged == name)
     }
 
     /// The first letter, from X, that makes no before-image clash with a column.
@@ -153,21 +157,14 @@ impl Shape {
 
     /// The CD table's columns. `table` must not differ from this shape.
     pub fn cd_columns(&self, table: &Table, prefix: &str, dialect: &dyn Dialect) -> Vec<Column> {
-        let ours = |kind| own_column(kind, dialect);
+        let ours = |declared: &str| Column { declared: declared.to_owned(), ..Column::default() };
+        let (bytes, letter) =
+            (dialect.control_types().bytes, dialect.type_for(Kind::Text { limit: Some(1) }, Usage::Stored));
         let stored = |name| dialect.stored_as(table.column(name).expect("the table has this shape"));
         let images = self.logged().chain(self.logged().filter(|name| self.has_before_image(name))).map(stored);
-        let types = [Kind::Bytes, Kind::Bytes, Kind::Text { limit: None }]
-            .map(ours)
-            .into_iter()
-            .chain(images)
-            .chain([ours(Kind::Bytes)]);
+        let types = [bytes, bytes, &letter].map(ours).into_iter().chain(images).chain([ours(bytes)]);
         types.zip(self.cd_names(prefix, dialect)).map(|(column, name)| Column { name, ..column }).collect()
     }
-}
-
-fn own_column(kind: Kind, dialect: &dyn Dialect) -> Column {
-    let declared = dialect.type_for(kind).to_owned();
-    Column { base: declared.clone(), declared, ..Column::of_kind("", kind) }
 }
 
 pub fn before_image(prefix: &str, name: &str, dialect: &dyn Dialect) -> String {

@@ -64,12 +64,14 @@ impl Signal {
 }
 
 pub fn send(schema: &Schema, kind: &str, subtype: &str, input: &str) -> Sql {
-    let insert = "INSERT INTO ASN.IBMSNAP_SIGNAL (SIGNAL_TYPE, SIGNAL_SUBTYPE, SIGNAL_INPUT_IN) VALUES (?, ?, ?)";
+    let insert = "INSERT INTO ASN.IBMSNAP_SIGNAL (SIGNAL_TIME, SIGNAL_STATE, SIGNAL_TYPE, SIGNAL_SUBTYPE, SIGNAL_INPUT_IN) \
+                  VALUES ({NOW}, 'P', ?, ?, ?)";
     sql!(schema.sql(insert), kind, subtype, input)
 }
 
 pub fn marker(schema: &Schema, name: &str) -> Sql {
-    send(schema, "CMD", MARKER, name)
+    // IBM's Capture gives any signal of the user's its position.
+    send(schema, if schema.is_foreign() { "USER" } else { "CMD" }, MARKER, name)
 }
 
 /// Asks Capture to log more of a table, unless it was asked a moment ago.
@@ -104,6 +106,15 @@ impl Marker {
 
     /// `None` until Capture has come this far.
     pub fn position(&self, db: &mut dyn Session, schema: &Schema) -> Result<Option<Position>> {
-        db.value(sql!(schema.sql("SELECT SIGNAL_LSN FROM ASN.IBMSNAP_SIGNAL WHERE SIGNAL_INPUT_IN = ?"), &self.0))
+        let position =
+            db.value(sql!(schema.sql("SELECT SIGNAL_LSN FROM ASN.IBMSNAP_SIGNAL WHERE SIGNAL_INPUT_IN = ?"), &self.0))?;
+        if position.is_some() && schema.is_foreign() {
+            // Only then is it pruned.
+            db.execute(sql!(
+                schema.sql("UPDATE ASN.IBMSNAP_SIGNAL SET SIGNAL_STATE = 'C' WHERE SIGNAL_INPUT_IN = ?"),
+                &self.0
+            ))?;
+        }
+        Ok(position)
     }
 }

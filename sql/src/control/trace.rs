@@ -37,7 +37,7 @@ pub fn capture(schema: &Schema, level: Level, message: &str) -> Sql {
 
 /// Logs the message, and returns the statement that stores it.
 pub fn apply(schema: &Schema, qualifier: &str, level: Level, message: &str) -> Sql {
-    let insert = schema.sql("INSERT INTO ASN.IBMSNAP_APPLYTRACE (APPLY_QUAL, OPERATION, DESCRIPTION) VALUES (?, ?, ?)");
+    let insert = schema.sql("INSERT INTO ASN.IBMSNAP_APPLYTRACE VALUES (?, {NOW}, ?, ?)");
     sql!(insert, qualifier, level.log(message), storable(message, LENGTH))
 }
 

@@ -141,6 +141,8 @@ fn temporal(text: &str, has_date: bool, has_time: bool, has_zone: bool, fraction
     let is_zero = |text: &str| !text.bytes().any(|byte| matches!(byte, b'1'..=b'9'));
     if !(date_is_iso && clock_is_iso && zone_is_iso && all_digits(decimals)) {
         Err(NOT_ISO)
+    } else if has_date && clock.starts_with("24") {
+        Err("is in hour 24, and would move to the next day")
     } else if !has_time && !is_zero(clock) {
         Err("would lose its time of day")
     } else if !has_zone && !is_zero(zone) {
@@ -191,6 +193,7 @@ mod tests {
             (Value::Text("abc ".into()), Kind::Text { limit: Some(3) }),
             (Value::Integer(2), Kind::Boolean),
             (Value::Text("today".into()), DATE),
+            (Value::Text("2020-01-02 24:00:00".into()), SECONDS),
             (Value::Text("01-02-03".into()), DATE),
             (Value::Text("2020-01-02 03:00:00".into()), DATE),
             (Value::Text("2020-01-02 03:04:05.5".into()), SECONDS),

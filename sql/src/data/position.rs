@@ -16,9 +16,34 @@ impl Position {
         (u128::from(self.epoch) << 64 | u128::from(self.offset)).to_be_bytes()
     }
 
+    /// IBM's older positions have 10 bytes.
+    #[inline]
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
-        let number = u128::from_be_bytes(bytes.try_into().ok()?);
-        Some(Self { epoch: (number >> 64) as u64, offset: number as u64 })
+        let (epoch, offset) = bytes.split_last_chunk()?;
+        let epoch = match *epoch {
+            [high, low] => u16::from_be_bytes([high, low]).into(),
+            _ => u64::from_be_bytes(epoch.try_into().ok()?),
+        };
+        Some(Self { epoch, offset: u64::from_be_bytes(*offset) })
+    }
+
+    /// Reads what `Display` writes, or the bytes in hexadecimal.
+    pub fn parse(text: &str) -> Option<Self> {
+        let number = |digits| u64::from_str_radix(digits, 16).ok();
+        match text.split_once(':') {
+            Some((epoch, offset)) if !offset.contains(':') => {
+                Some(Self { epoch: number(epoch)?, offset: number(offset)? })
+            }
+            _ => {
+                Self::from_bytes(&hex::decode(text.trim_start_matches(['x', 'X', '\\']).replace([':', '\''], "")).ok()?)
+            }
+        }
+    }
+
+    /// The position just before.
+    #[must_use]
+    pub fn previous(self) -> Self {
+        Self::from_bytes(&u128::from_be_bytes(self.to_bytes()).saturating_sub(1).to_be_bytes()).expect("16 bytes")
     }
 
     #[must_use]

@@ -3,8 +3,6 @@ use serde::{Deserialize, Serialize};
 /// Which transactions a read of the source saw, on an engine where no single log position says so.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Snapshot {
-    /// No transaction that commits past this log offset was seen.
-    pub through: u64,
     /// This transaction and all younger ones were not seen.
     pub first_unseen: u32,
     /// Nor were these, which were still open.
@@ -24,7 +22,7 @@ mod tests {
 
     #[test]
     fn ids_compare_across_the_wraparound() {
-        let snapshot = Snapshot { through: 0, first_unseen: 5, open: vec![u32::MAX] };
+        let snapshot = Snapshot { first_unseen: 5, open: vec![u32::MAX] };
         let seen = [u32::MAX - 1, u32::MAX, 4, 5, 6].map(|id| snapshot.sees(id));
         assert_eq!(seen, [true, false, true, false, false]);
     }

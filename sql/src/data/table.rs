@@ -54,6 +54,8 @@ pub struct Column {
     pub immutable: bool,
     /// The collation as it goes into SQL, unless it is the default.
     pub collation: Option<String>,
+    /// Values that differ only in trailing blanks count as equal.
+    pub pads_blanks: bool,
     /// Names the rule by which different texts count as equal, if any do.
     pub loose_comparison: Option<String>,
 }

@@ -1,4 +1,4 @@
-use super::{Dialect, Session, postgres, sqlite};
+use super::{Dialect, Session, odbc, postgres, sqlite};
 use crate::{Error, Result, Stop};
 use std::fmt;
 
@@ -7,6 +7,7 @@ use std::fmt;
 pub enum Address {
     Postgres(postgres::Address),
     Sqlite(sqlite::Address),
+    Odbc(odbc::Address),
 }
 
 impl Address {
@@ -15,9 +16,11 @@ impl Address {
         match scheme.to_ascii_lowercase().as_str() {
             "postgres" | "postgresql" => postgres::Address::parse(url).map(Self::Postgres),
             "sqlite" => sqlite::Address::parse(rest).map(Self::Sqlite),
+            "db2" => odbc::Address::parse_db2(url).map(Self::Odbc),
+            "odbc" => odbc::Address::parse_odbc(rest).map(Self::Odbc),
             _ => Err(Error::usage(
                 "a URL names no engine that capply knows",
-                "write postgres://USER@HOST:PORT/DATABASE or sqlite:FILE",
+                "write postgres://USER@HOST:PORT/DATABASE, db2://USER@HOST:PORT/DATABASE, sqlite:FILE or odbc:STRING",
             )),
         }
     }
@@ -26,20 +29,27 @@ impl Address {
         Ok(match self {
             Self::Postgres(address) => Box::new(postgres::Postgres::connect(address, label, stop)?),
             Self::Sqlite(address) => Box::new(sqlite::Sqlite::open(address, stop)?),
+            Self::Odbc(address) => Box::new(odbc::Odbc::connect(address, label, stop)?),
         })
+    }
+
+    /// Of other ODBC databases, only enough is known to write them.
+    pub fn can_be_source(&self) -> bool {
+        !matches!(self, Self::Odbc(address) if !address.is_db2)
     }
 
     pub fn dialect(&self) -> &'static dyn Dialect {
         match self {
             Self::Postgres(_) => &postgres::PostgresDialect,
             Self::Sqlite(_) => &sqlite::SqliteDialect,
+            Self::Odbc(address) => odbc::Odbc::dialect_of(address),
         }
     }
 
     /// Makes an empty database if there is none and the engine needs no server for that. Tells whether it did.
     pub fn create(&self) -> Result<bool> {
         match self {
-            Self::Postgres(_) => Ok(false),
+            Self::Postgres(_) | Self::Odbc(_) => Ok(false),
             Self::Sqlite(address) => address.create(),
         }
     }
@@ -55,6 +65,7 @@ impl Address {
         match self {
             Self::Postgres(address) => address.database.clone(),
             Self::Sqlite(address) => address.stem(),
+            Self::Odbc(address) => address.database(),
         }
     }
 
@@ -62,6 +73,7 @@ impl Address {
     pub(crate) fn place(&self) -> String {
         match self {
             Self::Postgres(address) => address.place(),
+            Self::Odbc(address) => address.place(),
             Self::Sqlite(address) => address.to_string(),
         }
     }
@@ -69,6 +81,7 @@ impl Address {
     pub(crate) fn url_with_password(&self) -> String {
         match self {
             Self::Postgres(address) => address.url_with_password(),
+            Self::Odbc(address) => address.url_with_password(),
             Self::Sqlite(address) => address.to_string(),
         }
     }
@@ -79,6 +92,7 @@ impl fmt::Display for Address {
         match self {
             Self::Postgres(address) => address.fmt(f),
             Self::Sqlite(address) => address.fmt(f),
+            Self::Odbc(address) => address.fmt(f),
         }
     }
 }

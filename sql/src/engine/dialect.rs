@@ -11,18 +11,33 @@ pub struct Capabilities {
     pub ignores_case: bool,
     /// Its log leaves out large values that did not change, unless it is told to hold whole rows.
     pub omits_unchanged: bool,
+    /// A transaction fails if it writes too much.
+    pub bounded_log: bool,
+    /// A long read sees the database as of one moment.
+    pub snapshots: bool,
+    /// While a statement runs, two rows may share a unique value.
+    pub checks_at_statement_end: bool,
     pub name_bytes: usize,
     pub columns: usize,
 }
 
 /// What the placeholders in the control tables' definitions stand for.
 #[derive(Clone, Copy, Debug)]
-pub struct ControlTypes {
-    pub bytes: &'static str,
-    pub timestamp: &'static str,
-    pub text: &'static str,
+pub struct ControlTypes<'a> {
+    pub bytes: &'a str,
+    pub timestamp: &'a str,
+    pub text: &'a str,
+    pub name: &'a str,
     /// The server's clock, as an expression.
-    pub now: &'static str,
+    pub now: &'a str,
+}
+
+/// What a column's values must allow, which on some engines limits their length.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Usage {
+    Stored,
+    Compared,
+    Indexed,
 }
 
 /// How values get from a source column into a target column.
@@ -40,7 +55,7 @@ pub enum Carriage {
 pub trait Dialect: Sync {
     fn name(&self) -> &'static str;
     fn capabilities(&self) -> Capabilities;
-    fn control_types(&self) -> ControlTypes;
+    fn control_types(&self) -> ControlTypes<'_>;
 
     /// The catalog's spelling of a name that was written without quotes.
     fn fold(&self, name: &str) -> String;
@@ -50,7 +65,9 @@ pub trait Dialect: Sync {
     fn lexicon(&self) -> &'static dyn sqlparser::dialect::Dialect;
 
     /// Has the session find functions and tables as its user's other sessions do.
-    fn use_own_names(&self) -> Option<&'static str>;
+    fn use_own_names(&self) -> Option<&'static str> {
+        None
+    }
 
     /// A condition that the rows with these two aliases are alike in `columns`, which may hold NULL unless `is_key`.
     fn same_rows(&self, aliases: [&str; 2], columns: &[&Column], is_key: bool) -> String;
@@ -58,18 +75,29 @@ pub trait Dialect: Sync {
     /// Opens a transaction that will write.
     fn begin(&self) -> &'static str;
     /// Puts off the constraints that can wait until commit.
-    fn defer_constraints(&self) -> Option<&'static str>;
-    /// Makes the rest of the transaction fail with an outage rather than have others queue behind its locks.
-    fn yield_to_others(&self) -> Option<&'static str>;
-    /// Wakes `Session::await_notice` when the transaction commits.
-    fn notify(&self, channel: &str) -> Option<Sql>;
-    /// Returns a row if the table exists.
-    fn find_table(&self, table: &TableName) -> Sql;
-    /// Returns a row if an index could not have this name.
-    fn find_index(&self, name: &TableName) -> Sql;
+    fn defer_constraints(&self) -> Option<&'static str> {
+        None
+    }
 
-    /// Reads `Table::stamp` again.
-    fn stamp(&self, table: &TableName) -> Sql;
+    /// Ends a query.
+    fn first_rows(&self, count: u64) -> String {
+        format!("LIMIT {count}")
+    }
+    /// Makes the rest of the transaction fail with an outage rather than have others queue behind its locks.
+    fn yield_to_others(&self) -> Option<&'static str> {
+        None
+    }
+    /// Keeps the table's writers out until the transaction ends.
+    fn lock_out_writers(&self, table: &TableName) -> Option<String> {
+        (!self.capabilities().single_writer).then(|| format!("LOCK TABLE {} IN SHARE MODE", table.quoted()))
+    }
+
+    /// Wakes `Session::await_notice` when the transaction commits.
+    fn notify(&self, _channel: &str) -> Option<Sql> {
+        None
+    }
+    /// Reads `Table::stamp` again, if the engine has one.
+    fn stamp(&self, table: &TableName) -> Option<Sql>;
 
     /// The table for a FROM clause, without rows of other tables that merely inherit from it.
     fn own_rows(&self, table: &TableName, partitioned: bool) -> String;
@@ -78,7 +106,7 @@ pub trait Dialect: Sync {
     fn truncate(&self, table: &TableName) -> String;
 
     /// A column type that holds every value of `kind`.
-    fn type_for(&self, kind: Kind) -> &'static str;
+    fn type_for(&self, kind: Kind, usage: Usage) -> String;
     /// The column of a CD table that stores `column`. It depends on nothing that the user may drop.
     fn stored_as(&self, column: &Column) -> Column;
     /// Turns `expression`, a value of `stored_as(column)`, back into `column`'s type.
@@ -119,7 +147,32 @@ pub trait Dialect: Sync {
         };
         let columns = table.columns.iter().map(define);
         let key = (!key.is_empty()).then(|| format!("PRIMARY KEY ({})", quoted_list(key)));
-        format!("CREATE TABLE {} ({})", table.name.quoted(), columns.chain(key).collect::<Vec<_>>().join(", "))
+        format!(
+            "CREATE TABLE {} ({}){}",
+            table.name.quoted(),
+            columns.chain(key).collect::<Vec<_>>().join(", "),
+            self.table_options()
+        )
+    }
+
+    /// What ends a CREATE TABLE.
+    fn table_options(&self) -> String {
+        String::new()
+    }
+
+    /// Lets the column hold NULL. `None` if that takes more than a statement.
+    fn allow_null(&self, table: &TableName, column: &str) -> Option<String> {
+        Some(drop_not_null(table, column))
+    }
+
+    /// What a table needs before another product's Capture can read its changes.
+    fn log_changes(&self, _table: &TableName) -> Option<String> {
+        None
+    }
+
+    /// Names an index so that it lives beside its table.
+    fn index_name(&self, _table: &TableName, name: &str) -> String {
+        crate::data::quote(name)
     }
 
     /// Creates an index from its `definition` if it has one, else from its columns.
@@ -127,7 +180,13 @@ pub trait Dialect: Sync {
     /// Indexes a column that only grows, for reading ranges of it.
     fn create_range_index(&self, table: &TableName, column: &str) -> Vec<String>;
     /// What a table of ours without a primary key needs so that it can be updated, whoever else replicates it.
-    fn allow_keyless_updates(&self, table: &TableName) -> Option<String>;
+    fn allow_keyless_updates(&self, _table: &TableName) -> Option<String> {
+        None
+    }
+}
+
+pub(super) fn drop_not_null(table: &TableName, column: &str) -> String {
+    format!("ALTER TABLE {} ALTER COLUMN {} DROP NOT NULL", table.quoted(), crate::data::quote(column))
 }
 
 pub(super) fn quoted_list(names: &[String]) -> String {

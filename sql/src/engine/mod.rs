@@ -2,6 +2,7 @@
 
 mod address;
 mod dialect;
+pub mod odbc;
 pub mod postgres;
 mod session;
 mod sql;
@@ -10,7 +11,8 @@ pub mod token;
 mod write;
 
 pub use address::Address;
-pub use dialect::{Capabilities, Carriage, ControlTypes, Dialect};
+pub use dialect::{Capabilities, Carriage, ControlTypes, Dialect, Usage};
+pub use odbc::prepare_process;
 pub use session::{Finding, Load, Pruned, Reply, Role, Session, SetAside, Size, Step};
 pub use sql::{Sql, split_sql};
 pub use write::{Destination, Image, Lookup, Rows, Verb, Write};

@@ -81,6 +81,8 @@ pub trait Session: Send {
 
     /// Runs the steps in order, in one round trip, up to the first that fails. After a failure inside a
     /// transaction the caller must roll back, at least to a savepoint.
+    ///
+    /// Every engine takes `COMMIT`, `ROLLBACK`, `SAVEPOINT x`, `RELEASE x` and `ROLLBACK TO x`, one savepoint at a time.
     fn run(&mut self, steps: &[Step<'_>]) -> Result<Vec<Reply>>;
     /// Hands a query's rows to `sink` in batches of about `bytes`. If `sink` fails, drop the session.
     fn stream(&mut self, query: &str, bytes: usize, sink: &mut dyn FnMut(Batch) -> Result<()>) -> Result<()>;
@@ -92,6 +94,16 @@ pub trait Session: Send {
     /// Where a name without a schema belongs.
     fn default_schema(&self) -> &str;
     fn check(&mut self, role: Role) -> Result<Vec<Finding>>;
+    /// Tries out what capply assumes of the server and cannot know. It leaves nothing behind.
+    fn try_everything(&mut self) -> Result<Vec<Finding>> {
+        Ok(Vec::new())
+    }
+
+    fn has_table(&mut self, name: &TableName) -> Result<bool>;
+
+    /// Whether a new index could not have this name.
+    fn has_index(&mut self, name: &TableName) -> Result<bool>;
+
     /// Every table that holds rows of its own or through its partitions.
     fn tables(&mut self) -> Result<Vec<TableName>>;
     /// Every view, and whatever else can be read but not captured.
@@ -109,31 +121,52 @@ pub trait Session: Send {
     fn drop_empty_schema(&mut self, schema: &str) -> Result<()>;
     /// The types and the like that the tables need in another database of this engine, in order. Each is a
     /// query that returns a row where the thing exists, and the statement that makes it.
-    fn prerequisites(&mut self, tables: &[TableName]) -> Result<Vec<(Sql, String)>>;
+    fn prerequisites(&mut self, _tables: &[TableName]) -> Result<Vec<(Sql, String)>> {
+        Ok(Vec::new())
+    }
     /// Sets the database up so that readers and writers do not block each other. Returns what it changed.
-    fn allow_concurrency(&mut self) -> Result<Option<&'static str>>;
+    fn allow_concurrency(&mut self) -> Result<Option<&'static str>> {
+        Ok(None)
+    }
 
     /// Opens a read of `tables` that sees every transaction that committed before `signal`, which is run
     /// in a transaction of its own.
     fn begin_load(&mut self, tables: &[&Table], signal: &mut dyn FnMut(&mut dyn Session) -> Result<()>)
     -> Result<Load>;
     /// Joins another session's read. Fails with an outage rather than wait for a lock.
-    fn join_load(&mut self, invitation: &str, tables: &[&Table]) -> Result<()>;
+    fn join_load(&mut self, _invitation: &str, _tables: &[&Table]) -> Result<()> {
+        unreachable!("`begin_load` invites nobody")
+    }
+    /// Waits until the changes to the table that are open now have been committed or undone.
+    fn await_writers(&mut self, _table: &Table) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether a transaction that has written to the table is open, on an engine where its log may then be incomplete.
-    fn is_being_written(&mut self, table: &TableName) -> Result<bool>;
+    fn is_being_written(&mut self, _table: &TableName) -> Result<bool> {
+        Ok(false)
+    }
     /// Whether any session with this label makes another wait.
-    fn is_blocking(&mut self, label: &str) -> Result<bool>;
+    fn is_blocking(&mut self, _label: &str) -> Result<bool> {
+        Ok(false)
+    }
     /// Ends the other sessions whose label starts so, with their locks.
-    fn end_sessions(&mut self, label: &str) -> Result<()>;
+    fn end_sessions(&mut self, _label: &str) -> Result<()> {
+        Ok(())
+    }
 
     /// Prepares the session to write a target. With `silence`, stops ordinary triggers and foreign keys from
     /// acting, and returns the remedy if it may not.
     fn act_as_replica(&mut self, silence: bool) -> Result<Option<String>>;
     /// The indexes of a table that can be dropped and made again with nothing lost.
-    fn indexes_to_set_aside(&mut self, table: &TableName) -> Result<Vec<SetAside>>;
+    fn indexes_to_set_aside(&mut self, _table: &TableName) -> Result<Vec<SetAside>> {
+        Ok(Vec::new())
+    }
 
     /// Notes that a table with a range index has grown by `bytes`. Returns any upkeep that is then due.
-    fn appended(&mut self, table: &TableName, bytes: usize) -> Option<Sql>;
+    fn appended(&mut self, _table: &TableName, _bytes: usize) -> Option<Sql> {
+        None
+    }
     /// Removes the rows whose `column` is at most `through`, inside the caller's transaction. `few_remain` allows
     /// a way whose cost grows with the rows kept. Nobody else may be writing the table.
     fn prune(&mut self, table: &TableName, column: &str, through: Position, few_remain: bool) -> Result<Pruned>;
@@ -183,7 +216,7 @@ impl dyn Session + '_ {
 
     /// The server's clock.
     pub fn now(&mut self) -> Result<Timestamp> {
-        let query = format!("SELECT {}", self.dialect().control_types().now);
+        let query = format!("VALUES ({})", self.dialect().control_types().now);
         self.value(query)?.ok_or_else(|| Error::unexpected("empty reply"))
     }
 
@@ -191,15 +224,15 @@ impl dyn Session + '_ {
         Ok(self.describe(std::slice::from_ref(name))?.remove(0))
     }
 
-    /// Drops those that exist.
-    pub fn drop_tables(&mut self, names: &[TableName]) -> Result<()> {
-        let tables = self.describe(names)?.into_iter().flatten();
-        self.execute_all(tables.map(|table| format!("DROP TABLE {}", table.name.quoted())))
+    /// The statements that drop those that exist.
+    pub fn table_drops(&mut self, names: &[TableName]) -> Result<Vec<Sql>> {
+        let drop = |name: &TableName| Ok(self.has_table(name)?.then(|| format!("DROP TABLE {}", name.quoted()).into()));
+        names.iter().map(drop).filter_map(Result::transpose).collect()
     }
 
     pub fn has_rows(&mut self, table: &Table) -> Result<bool> {
         let rows = self.dialect().own_rows(&table.name, table.partitioned);
-        self.exists(format!("SELECT 1 FROM {rows} LIMIT 1"))
+        self.exists(format!("SELECT 1 FROM {rows} {}", self.dialect().first_rows(1)))
     }
 
     /// Fails with the first thing that the server lacks for the role.

@@ -37,6 +37,9 @@ final class Bridge {
             new Rule("", "\\bCURRENT TIMESTAMP\\s*-\\s*CURRENT TIMEZONE\\b", found -> "CURRENT TIMESTAMP"),
             new Rule("SET", "^\\s*SET CURRENT LOCK TIMEOUT(?:\\s*=\\s*| )(-?\\d+)\\s*$",
                     found -> "CALL " + SCHEMA + ".SET_LOCK_TIMEOUT(" + found.group(1) + ")"),
+            new Rule("SELECT", "(?<=WITH CS) WAIT FOR OUTCOME\\s*$", found -> ""),
+            new Rule("ALTER TABLE", "^\\s*ALTER TABLE (" + TABLE + ") RENAME COLUMN ",
+                    found -> "RENAME COLUMN " + found.group(1) + "."),
             new Rule("CALL", "\\bSYSPROC\\.WLM_SET_CLIENT_INFO\\b", found -> SCHEMA + ".WLM_SET_CLIENT_INFO"));
 
     /** Strings, comments and quoted names. */

@@ -8,18 +8,22 @@ mod evidence;
 mod message;
 mod publish;
 mod reader;
+mod record;
 mod relation;
 mod route;
+mod triggers;
 mod watch;
 
-use super::{Attachment, Log, Method, Verdict};
+pub use triggers::Triggers;
+
+use super::{Attachment, Backlog, Log, Method, Verdict};
 use capply_sql::control::Schema;
 use capply_sql::control::registration::{self, Registration};
 use capply_sql::data::{Table, quote};
 use capply_sql::engine::postgres::Address;
-use capply_sql::engine::{Session, Sql};
+use capply_sql::engine::{Role, Session, Sql};
 use capply_sql::{Error, ErrorKind, Result, Stop, sql};
-use jiff::Timestamp;
+
 use std::time::Duration;
 
 #[derive(Clone)]
@@ -44,7 +48,7 @@ impl Slot {
         Ok(format!("{}_{}", self.publication, database.unwrap_or(0)))
     }
 
-    fn publishes_signals(&self, db: &mut dyn Session) -> Result<bool> {
+    pub(super) fn publishes_signals(&self, db: &mut dyn Session) -> Result<bool> {
         let query = "SELECT 1 FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
                      WHERE p.pubname = ? AND r.prrelid = to_regclass(?)";
         db.exists(sql!(query, &self.publication, self.schema.table("IBMSNAP_SIGNAL").quoted()))
@@ -63,6 +67,10 @@ fn once_slot_is_free<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
 }
 
 impl Method for Slot {
+    fn role(&self) -> Role {
+        Role::Source
+    }
+
     fn notes(&self) -> Vec<String> {
         vec![
             "while Capture is not running, its replication slot holds the source's WAL; `capply remove` drops it"
@@ -109,21 +117,17 @@ impl Method for Slot {
         publish::attach(db, &self.publication, source, table)
     }
 
-    fn supersede(&self, _old: &Registration) -> Vec<Sql> {
-        Vec::new()
-    }
-
     fn detach(&self, db: &mut dyn Session, source: &Registration) -> Result<Vec<Sql>> {
         publish::detach(db, &self.publication, source)
     }
 
     fn examine(&self, db: &mut dyn Session, sources: &[(&Registration, Table)]) -> Result<Vec<Verdict>> {
-        watch::examine(db, &self.publication, sources)
+        watch::examine(db, watch::Membership::Publication(&self.publication), sources)
     }
 
     /// The log cannot be asked, but Capture says every few seconds how far it has come.
-    fn oldest_unread(&self, db: &mut dyn Session, _resume: u64) -> Result<Option<Timestamp>> {
-        Ok(registration::progress(db, &self.schema)?.map(|(_, time)| time))
+    fn backlog(&self, db: &mut dyn Session, _resume: u64) -> Result<Backlog> {
+        Ok(Backlog { since: registration::progress(db, &self.schema)?.map(|(_, time)| time), staged_rows: None })
     }
 
     fn origin(&self, db: &mut dyn Session) -> Result<Option<u64>> {

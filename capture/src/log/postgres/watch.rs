@@ -47,6 +47,21 @@ pub struct Leaf {
     pub attached: Option<u32>,
 }
 
+/// How a table's changes come to be logged.
+#[derive(Clone, Copy)]
+pub enum Membership<'a> {
+    Publication(&'a str),
+    /// Holds the start of their names.
+    Triggers(&'a str),
+}
+
+impl Seen {
+    /// The column's place in a whole row.
+    pub fn field_of(&self, column: &str) -> usize {
+        self.numbers.values().filter(|&number| Some(number) < self.numbers.get(column)).count()
+    }
+}
+
 impl LogState {
     pub fn of(source: &Registration) -> Result<Self> {
         Ok(source.log_state.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default())
@@ -56,9 +71,8 @@ impl LogState {
 const CATALOG: &str = "
     SELECT json_build_object('registration', 0, 'is_binary', false, 'table', t::bigint,
       'types', a.types, 'numbers', a.numbers,
-      'membership', (SELECT r.oid || ':' || p.xmin FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
-                     WHERE p.pubname = ? AND r.prrelid = t),
-      'labels', (
+      'membership', ({MEMBERSHIP}),
+        'labels', (
         WITH RECURSIVE used (oid) AS (
           SELECT atttypid FROM pg_attribute WHERE attrelid = t AND atttypid >= 16384
           UNION SELECT part FROM used JOIN pg_type y USING (oid), unnest(ARRAY[typbasetype, typelem]
@@ -80,14 +94,32 @@ const CATALOG: &str = "
                FROM pg_attribute WHERE attrelid = t AND attnum > 0 AND NOT attisdropped) AS a
     ORDER BY place";
 
-pub fn examine(db: &mut dyn Session, publication: &str, sources: &[(&Registration, Table)]) -> Result<Vec<Verdict>> {
+pub fn examine(
+    db: &mut dyn Session,
+    membership: Membership<'_>,
+    sources: &[(&Registration, Table)],
+) -> Result<Vec<Verdict>> {
     let names = text_array(sources.iter().map(|(source, _)| source.table.quoted()));
-    let looks = db
-        .query_map(sql!(CATALOG, publication, names), |row| Ok(serde_json::from_str::<Seen>(&row.get::<String>()?)?))?;
+    let (query, name) = match membership {
+        Membership::Publication(name) => (
+            "SELECT r.oid || ':' || p.xmin FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
+             WHERE p.pubname = ? AND r.prrelid = t",
+            name,
+        ),
+        Membership::Triggers(prefix) => (
+            "SELECT string_agg(oid || ':' || xmin, ' ' ORDER BY oid) FROM pg_trigger
+             WHERE starts_with(tgname, ?) AND tgrelid = t AND NOT EXISTS (
+                 SELECT FROM pg_trigger part WHERE part.tgparentid = pg_trigger.oid AND part.tgenabled <> 'A')",
+            prefix,
+        ),
+    };
+    let looks = db.query_map(sql!(CATALOG.replace("{MEMBERSHIP}", query), name, names), |row| {
+        Ok(serde_json::from_str::<Seen>(&row.get::<String>()?)?)
+    })?;
     let judge = |((source, table), look): (&(&Registration, Table), Seen)| {
         let now = Seen { registration: source.id, is_binary: table.columns.iter().all(survives_binary_log), ..look };
         let mut state = LogState::of(source)?;
-        if let Some(how) = difference(db, source, state.seen.as_ref().unwrap_or(&now), &now)? {
+        if let Some(how) = difference(db, (source, membership), state.seen.as_ref().unwrap_or(&now), &now)? {
             return Ok(Verdict::Broken(how));
         }
         state.seen = Some(now);
@@ -96,13 +128,26 @@ pub fn examine(db: &mut dyn Session, publication: &str, sources: &[(&Registratio
     sources.iter().zip(looks).map(judge).collect()
 }
 
-fn difference(db: &mut dyn Session, source: &Registration, before: &Seen, now: &Seen) -> Result<Option<String>> {
+fn difference(
+    db: &mut dyn Session,
+    (source, membership): (&Registration, Membership<'_>),
+    before: &Seen,
+    now: &Seen,
+) -> Result<Option<String>> {
     let says = |how: &str| Ok(Some(how.to_owned()));
+    let by_triggers = matches!(membership, Membership::Triggers(_));
     if now.table != before.table {
         return says("it was dropped and created again");
     }
     if now.membership.is_none() || now.membership != before.membership {
-        return says("it was taken out of the publication, or the publication was altered");
+        return says(if by_triggers {
+            "its capture triggers were dropped or disabled"
+        } else {
+            "it was taken out of the publication, or the publication was altered"
+        });
+    }
+    if by_triggers && before.numbers.values().any(|number| !now.numbers.values().any(|now| now == number)) {
+        return says("a column was dropped");
     }
     if let Some(column) = source.shape.logged().find(|&name| now.numbers.get(name) != before.numbers.get(name)) {
         return says(&format!("column {column} was replaced by another of that name"));
@@ -122,6 +167,10 @@ fn difference(db: &mut dyn Session, source: &Registration, before: &Seen, now: &
         let Some(leaf) = now.leaves.get(&id).filter(|leaf| leaf.attached == was.attached) else {
             return says("a partition was detached or dropped");
         };
+        // A partition that came after the registration has no trigger for it.
+        if by_triggers && leaf.file != was.file && has_kept_a_file {
+            return says("a partition was truncated or rewritten");
+        }
         let is_suspect = leaf.file != was.file && (leaf.columns != was.columns || has_kept_a_file);
         if is_suspect && was_rewritten(db, id, leaf.columns.difference(&was.columns).copied())? {
             return says("ALTER TABLE rewrote its rows");

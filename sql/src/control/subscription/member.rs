@@ -10,8 +10,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub(super) const MEMBER_TABLES: [&str; 3] = ["IBMSNAP_SUBS_COLS", "CAPPLY_MEMBER", "IBMSNAP_SUBS_MEMBR"];
+/// The columns of CAPPLY_MEMBER after its key.
+const OPTIONS: &str = "FILLED,  REPLACE_ROWS, ALL_COLUMNS, MAY_LOCK, REFRESH_SECONDS, COLUMN_TYPES, COLUMN_MASKS, \
+                       WHERE_INSERT, WHERE_UPDATE_OLD, WHERE_UPDATE_NEW, WHERE_DELETE, KEEP_PURGED, UNFILTERED_LOAD";
 /// LOADX_TYPE for a member whose target is taken as it is.
 const SKIP_LOAD: i32 = 6;
+/// For one that the user loads.
+const OWN_LOAD: i32 = 2;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum MemberState {
@@ -36,6 +41,25 @@ pub enum Existing {
     Replace,
     /// They are the copy. Nothing is loaded.
     Keep,
+    /// The user is filling the table by other means, and the set waits.
+    Filling,
+    /// The user has. It may hold any of the changes since that began.
+    Filled,
+}
+
+impl Existing {
+    /// Whether the target's rows are the copy.
+    pub fn is_taken(self) -> bool {
+        matches!(self, Self::Keep | Self::Filled)
+    }
+
+    fn load_type(self) -> Option<i32> {
+        match self {
+            Self::Keep => Some(SKIP_LOAD),
+            Self::Filling | Self::Filled => Some(OWN_LOAD),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +86,8 @@ pub struct Member {
     pub existing: Existing,
     /// The member must carry every registered column.
     pub all_columns: bool,
+    /// A load may hold up the writers of a table without a key, where it has no other way to be exact.
+    pub may_lock: bool,
     pub filters: Filters,
     /// Set for a member that is loaded again and again, and not captured.
     pub refresh_every: Option<Duration>,
@@ -76,33 +102,52 @@ pub struct Member {
 
 /// The members, without their columns.
 pub fn members(db: &mut dyn Session, schema: &Schema, set: &SetId) -> Result<Vec<Member>> {
-    let query = "SELECT SOURCE_OWNER, SOURCE_TABLE, m.TARGET_OWNER, m.TARGET_TABLE, MEMBER_STATE, LOADX_TYPE,
-                        REPLACE_ROWS, ALL_COLUMNS, REFRESH_SECONDS, COLUMN_TYPES, COLUMN_MASKS,
-                        CASE WHEN TARGET_STRUCTURE NOT IN (1, 8) OR TARGET_CONDENSED <> 'Y' OR TARGET_COMPLETE <> 'Y'
-                             THEN 'a target other than a complete, condensed user copy' END,
-                        UOW_CD_PREDICATES, PREDICATES, WHERE_INSERT, WHERE_UPDATE_OLD, WHERE_UPDATE_NEW, WHERE_DELETE,
-                        KEEP_PURGED, UNFILTERED_LOAD
-                 FROM ASN.IBMSNAP_SUBS_MEMBR m LEFT JOIN ASN.CAPPLY_MEMBER o
-                     ON o.APPLY_QUAL = m.APPLY_QUAL AND o.SET_NAME = m.SET_NAME
-                     AND o.TARGET_OWNER = m.TARGET_OWNER AND o.TARGET_TABLE = m.TARGET_TABLE
-                 WHERE m.APPLY_QUAL = ? AND m.SET_NAME = ?";
-    let mut members = db.query_map(sql!(schema.sql(query), &set.qualifier, &set.name), |row| {
+    read_members(db, schema, set, "ASN.CAPPLY_MEMBER")
+}
+
+/// Those of an IBM set, where there may be no table of ours.
+pub fn ibm_members(db: &mut dyn Session, schema: &Schema, set: &SetId) -> Result<Vec<Member>> {
+    let nulls =
+        OPTIONS.split(',').map(|option| format!("CAST(NULL AS CHAR(1)) AS {option}")).collect::<Vec<_>>().join(", ");
+    let options = format!(
+        "(SELECT APPLY_QUAL, SET_NAME, TARGET_OWNER, TARGET_TABLE, {nulls} FROM ASN.IBMSNAP_SUBS_MEMBR WHERE 1 = 0)"
+    );
+    read_members(db, schema, set, &options).and_then(|members| add_columns(db, schema, set, members))
+}
+
+fn read_members(db: &mut dyn Session, schema: &Schema, set: &SetId, options: &str) -> Result<Vec<Member>> {
+    let query = format!(
+        "SELECT SOURCE_OWNER, SOURCE_TABLE, m.TARGET_OWNER, m.TARGET_TABLE, MEMBER_STATE,
+                CASE WHEN TARGET_STRUCTURE NOT IN (1, 8) OR TARGET_CONDENSED <> 'Y' OR TARGET_COMPLETE <> 'Y'
+                     THEN 'a target other than a complete, condensed user copy'
+                     WHEN SOURCE_VIEW_QUAL <> 0 THEN 'a view with CD views of its own' END,
+                LOADX_TYPE, {OPTIONS}, UOW_CD_PREDICATES, PREDICATES
+         FROM ASN.IBMSNAP_SUBS_MEMBR m LEFT JOIN {options} o
+             ON o.APPLY_QUAL = m.APPLY_QUAL AND o.SET_NAME = m.SET_NAME
+             AND o.TARGET_OWNER = m.TARGET_OWNER AND o.TARGET_TABLE = m.TARGET_TABLE
+         WHERE m.APPLY_QUAL = ? AND m.SET_NAME = ?"
+    );
+    let mut members = db.query_map(sql!(schema.sql(&query), &set.qualifier, &set.name), |row| {
         let (source, target, code) = (row.table_name()?, row.table_name()?, row.get::<Option<String>>()?);
         let states = [MemberState::Loaded, MemberState::Synchronised, MemberState::Disabled];
         Ok(Member {
             source,
             target,
             state: states.into_iter().find(|state| Some(state.code()) == code.as_deref()).unwrap_or(MemberState::New),
-            existing: match (row.get()?, row.flag()?) {
-                (Some(SKIP_LOAD), _) => Existing::Keep,
-                (_, true) => Existing::Replace,
-                (_, false) => Existing::Refuse,
+            unsupported: row.text()?,
+            existing: match (row.get()?, row.flag()?, row.flag()?) {
+                (Some(SKIP_LOAD), ..) => Existing::Keep,
+                (Some(OWN_LOAD), true, _) => Existing::Filled,
+                (Some(OWN_LOAD), ..) => Existing::Filling,
+                (.., true) => Existing::Replace,
+                (.., false) => Existing::Refuse,
             },
             all_columns: row.flag()?,
+            may_lock: row.flag()?,
             refresh_every: row.get::<Option<u64>>()?.map(|seconds| Duration::from_secs(seconds.max(1))),
             types: read_map(row)?,
             masks: read_map(row)?,
-            unsupported: row.get()?,
+
             filters: read_filters(row)?,
             columns: Vec::new(),
         })
@@ -116,22 +161,24 @@ fn read_map(row: &mut Row) -> Result<BTreeMap<String, String>> {
 }
 
 fn read_filters(row: &mut Row) -> Result<Filters> {
-    let (skip, change) = Filters::split_uow_cd_predicates(row.text()?);
-    Ok(Filters {
-        skip,
-        change,
-        subset: row.text()?,
+    let mut filters = Filters {
         insert: row.text()?,
         update_old: row.text()?,
         update_new: row.text()?,
         delete: row.text()?,
         keeps_purged: row.flag()?,
         loads_all: row.flag()?,
-    })
+        ..Filters::default()
+    };
+    (filters.skip, filters.change) = Filters::split_uow_cd_predicates(row.text()?);
+    Ok(Filters { subset: row.text()?, ..filters })
 }
 
 pub fn members_with_columns(db: &mut dyn Session, schema: &Schema, set: &SetId) -> Result<Vec<Member>> {
-    let mut members = members(db, schema, set)?;
+    members(db, schema, set).and_then(|members| add_columns(db, schema, set, members))
+}
+
+fn add_columns(db: &mut dyn Session, schema: &Schema, set: &SetId, mut members: Vec<Member>) -> Result<Vec<Member>> {
     let query =
         "SELECT TARGET_OWNER, TARGET_TABLE, COL_TYPE, TARGET_NAME, EXPRESSION, IS_KEY FROM ASN.IBMSNAP_SUBS_COLS WHERE";
     let mut query = set.restrict(schema, sql!(query));
@@ -160,58 +207,71 @@ impl Member {
         self.refresh_every.is_none()
     }
 
+    /// Whether the set waits for the user to load it.
+    pub fn is_awaited(&self) -> bool {
+        self.state == MemberState::New && self.existing == Existing::Filling
+    }
+
     /// Writes the member's rows, in place of any that it had. With `keeps_state`, it must be there already.
     pub fn store(&self, schema: &Schema, set: &SetId, keeps_state: bool) -> Vec<Sql> {
         let Self { source, target, filters, .. } = self;
-        let insert = |table: &str, columns: &str, values: Sql| {
-            let key = sql!("", &set.qualifier, &set.name, &target.schema, &target.name).params;
-            let marks = ", ?".repeat(values.params.len());
-            let text = format!(
-                "INSERT INTO ASN.{table} (APPLY_QUAL, SET_NAME, TARGET_OWNER, TARGET_TABLE, {columns}) \
-                 VALUES (?, ?, ?, ?{marks})"
-            );
-            Sql { text: schema.sql(&text), params: [key, values.params].concat() }
-        };
         let mut statements = Vec::from(self.delete(schema, set));
         if keeps_state {
             statements.pop();
         } else {
-            let load_type = (self.existing == Existing::Keep).then_some(SKIP_LOAD);
-            let values = sql!("", &source.schema, &source.name, load_type);
-            statements.push(insert("IBMSNAP_SUBS_MEMBR", "SOURCE_OWNER, SOURCE_TABLE, LOADX_TYPE", values));
+            let columns = "SOURCE_OWNER, SOURCE_TABLE, LOADX_TYPE, WHOS_ON_FIRST, SOURCE_VIEW_QUAL, TARGET_CONDENSED, \
+                           TARGET_COMPLETE, TARGET_STRUCTURE, MEMBER_STATE, TARGET_KEY_CHG";
+            let values =
+                sql!("", &source.schema, &source.name, self.existing.load_type(), "S", 0, true, true, 8, "N", true);
+            statements.push(self.insert(schema, set, ("IBMSNAP_SUBS_MEMBR", columns), values));
         }
         let predicates = "UPDATE ASN.IBMSNAP_SUBS_MEMBR SET PREDICATES = ?, UOW_CD_PREDICATES = ? WHERE";
         let predicates = sql!(predicates, filters.subset.as_ref(), filters.uow_cd_predicates());
-        let json =
-            |map: &BTreeMap<_, _>| (!map.is_empty()).then(|| serde_json::to_string(map).expect("a map of strings"));
-        statements.extend([
-            set.restrict_to(schema, target, predicates),
-            insert(
-                "CAPPLY_MEMBER",
-                "REPLACE_ROWS, ALL_COLUMNS, WHERE_INSERT, WHERE_UPDATE_OLD, WHERE_UPDATE_NEW, WHERE_DELETE, \
-                 KEEP_PURGED, UNFILTERED_LOAD, REFRESH_SECONDS, COLUMN_TYPES, COLUMN_MASKS",
-                sql!(
-                    "",
-                    self.existing == Existing::Replace,
-                    self.all_columns,
-                    filters.insert.as_ref(),
-                    filters.update_old.as_ref(),
-                    filters.update_new.as_ref(),
-                    filters.delete.as_ref(),
-                    filters.keeps_purged,
-                    filters.loads_all,
-                    self.refresh_every.map(|every| every.as_secs()),
-                    json(&self.types),
-                    json(&self.masks),
-                ),
-            ),
-        ]);
+        statements.extend([set.restrict_to(schema, target, predicates), self.insert_options(schema, set)]);
         statements.extend((1..).zip(&self.columns).map(|(number, column): (i32, _)| {
             let kind = ["A", "B", "C"][column.kind as usize];
-            let values = sql!("", number, kind, &column.target, &column.expression, column.is_key);
-            insert("IBMSNAP_SUBS_COLS", "COLNO, COL_TYPE, TARGET_NAME, EXPRESSION, IS_KEY", values)
+            let values = sql!("", number, kind, &column.target, &column.expression, column.is_key, "S");
+            self.insert(
+                schema,
+                set,
+                ("IBMSNAP_SUBS_COLS", "COLNO, COL_TYPE, TARGET_NAME, EXPRESSION, IS_KEY, WHOS_ON_FIRST"),
+                values,
+            )
         }));
         statements
+    }
+
+    pub fn insert_options(&self, schema: &Schema, set: &SetId) -> Sql {
+        let json =
+            |map: &BTreeMap<_, _>| (!map.is_empty()).then(|| serde_json::to_string(map).expect("a map of strings"));
+        let Filters { insert, update_old, update_new, delete, keeps_purged, loads_all, .. } = self.filters.clone();
+        let (replaces, seconds) = (self.existing == Existing::Replace, self.refresh_every.map(|every| every.as_secs()));
+        let values = sql!(
+            "",
+            self.existing == Existing::Filled,
+            replaces,
+            self.all_columns,
+            self.may_lock,
+            seconds,
+            json(&self.types),
+            json(&self.masks),
+            insert,
+            update_old,
+            update_new,
+            delete,
+            keeps_purged,
+            loads_all
+        );
+        self.insert(schema, set, ("CAPPLY_MEMBER", OPTIONS), values)
+    }
+
+    fn insert(&self, schema: &Schema, set: &SetId, (table, columns): (&str, &str), values: Sql) -> Sql {
+        let key = sql!("", &set.qualifier, &set.name, &self.target.schema, &self.target.name).params;
+        let marks = ", ?".repeat(values.params.len());
+        let text = format!(
+            "INSERT INTO ASN.{table} (APPLY_QUAL, SET_NAME, TARGET_OWNER, TARGET_TABLE, {columns}) VALUES (?, ?, ?, ?{marks})"
+        );
+        Sql { text: schema.sql(&text), params: [key, values.params].concat() }
     }
 
     pub fn delete(&self, schema: &Schema, set: &SetId) -> [Sql; 3] {
@@ -220,17 +280,29 @@ impl Member {
 
     /// Has Apply load the member again, over the rows that it owns.
     pub fn request_reload(&self, schema: &Schema, set: &SetId) -> [Sql; 3] {
+        self.renew(schema, set, Existing::Replace)
+    }
+
+    /// Makes it new again, with `existing` saying who loads it.
+    pub fn renew(&self, schema: &Schema, set: &SetId, existing: Existing) -> [Sql; 3] {
         let options = "INSERT INTO ASN.CAPPLY_MEMBER (APPLY_QUAL, SET_NAME, TARGET_OWNER, TARGET_TABLE)
                        SELECT APPLY_QUAL, SET_NAME, TARGET_OWNER, TARGET_TABLE FROM ASN.IBMSNAP_SUBS_MEMBR m
                        WHERE NOT EXISTS (SELECT 1 FROM ASN.CAPPLY_MEMBER o
                            WHERE o.APPLY_QUAL = m.APPLY_QUAL AND o.SET_NAME = m.SET_NAME
                            AND o.TARGET_OWNER = m.TARGET_OWNER AND o.TARGET_TABLE = m.TARGET_TABLE) AND";
+        let load_type = existing.load_type().map_or("NULL".to_owned(), |code| code.to_string());
         [
-            "UPDATE ASN.IBMSNAP_SUBS_MEMBR SET MEMBER_STATE = 'N', LOADX_TYPE = NULL WHERE",
-            options,
-            "UPDATE ASN.CAPPLY_MEMBER SET REPLACE_ROWS = 'Y' WHERE",
+            sql!(format!("UPDATE ASN.IBMSNAP_SUBS_MEMBR SET MEMBER_STATE = 'N', LOADX_TYPE = {load_type} WHERE")),
+            sql!(options),
+            sql!("UPDATE ASN.CAPPLY_MEMBER SET REPLACE_ROWS = 'Y', FILLED = ? WHERE", existing == Existing::Filled),
         ]
-        .map(|statement| set.restrict_to(schema, &self.target, sql!(statement)))
+        .map(|statement| set.restrict_to(schema, &self.target, statement))
+    }
+
+    /// Once Apply has taken a table that the user filled, its next load is the user's again.
+    pub fn forget_filling(&self, schema: &Schema, set: &SetId) -> Option<Sql> {
+        let update = sql!("UPDATE ASN.CAPPLY_MEMBER SET FILLED = 'N' WHERE");
+        (self.existing == Existing::Filled).then(|| set.restrict_to(schema, &self.target, update))
     }
 }
 

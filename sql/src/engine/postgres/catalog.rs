@@ -33,7 +33,8 @@ const TABLES: &str = "
         OR EXISTS (SELECT FROM pg_trigger t JOIN pg_constraint k ON k.oid = t.tgconstraint
                    WHERE t.tgrelid = ANY (family) AND k.confrelid = t.tgrelid
                      AND (k.confdeltype IN ('c', 'n', 'd') OR k.confupdtype IN ('c', 'n', 'd'))),
-      EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (family) AND NOT tgisinternal AND tgenabled IN ('A', 'R'))
+      EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (family) AND NOT tgisinternal AND tgenabled IN ('A', 'R')
+                   AND tgname !~ '^0_capply_')
     FROM wanted w, LATERAL (SELECT w.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(w.oid))) AS f (family)";
 
 /// The start of a query about the types `a.atttypid`, and the joins that it needs.
@@ -145,6 +146,7 @@ fn read_type(row: &mut Row) -> Result<Column> {
         type_id,
         modifier,
         loose_comparison: loose_comparison.or_else(|| (type_id == PADDED_TEXT).then(|| "char(n)".to_owned())),
+        pads_blanks: type_id == PADDED_TEXT,
         declared: row.get()?,
         base: row.get()?,
         collation: row.get()?,

@@ -42,7 +42,7 @@ pub(super) fn findings(db: &mut dyn Session, role: Role) -> Result<Vec<Finding>>
                 "wal_level",
                 level == "logical",
                 format!("wal_level is {level}"),
-                restart("wal_level = logical"),
+                restart("wal_level = logical") + "; or capture with --triggers",
             ),
             Finding::new(
                 "may read the log",

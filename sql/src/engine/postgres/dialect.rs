@@ -1,7 +1,7 @@
 use super::types::{self, PADDED_TEXT, REAL, TEXT};
 use crate::data::{Batch, Cell, Column, Encoding, Field, Index, Kind, Misfit, TableName, Value, quote, shorten};
 use crate::engine::dialect::quoted_list;
-use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql};
+use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql, Usage};
 use crate::sql;
 use itertools::Itertools;
 use std::io::Write;
@@ -27,13 +27,16 @@ impl Dialect for PostgresDialect {
             single_writer: false,
             ignores_case: false,
             omits_unchanged: true,
+            bounded_log: false,
+            snapshots: true,
+            checks_at_statement_end: false,
             name_bytes: NAME_BYTES,
             columns: 1600,
         }
     }
 
-    fn control_types(&self) -> ControlTypes {
-        ControlTypes { bytes: "BYTEA", timestamp: "TIMESTAMPTZ", text: "TEXT", now: "clock_timestamp()" }
+    fn control_types(&self) -> ControlTypes<'_> {
+        ControlTypes { bytes: "BYTEA", timestamp: "TIMESTAMPTZ", text: "TEXT", name: "TEXT", now: "clock_timestamp()" }
     }
 
     fn fold(&self, name: &str) -> String {
@@ -79,18 +82,10 @@ impl Dialect for PostgresDialect {
         Some(sql!("SELECT pg_notify(?, '')", channel))
     }
 
-    fn find_table(&self, table: &TableName) -> Sql {
-        sql!("SELECT 1 WHERE to_regclass(?) IS NOT NULL", table.quoted())
-    }
-
-    fn find_index(&self, name: &TableName) -> Sql {
-        self.find_table(name)
-    }
-
-    fn stamp(&self, table: &TableName) -> Sql {
+    fn stamp(&self, table: &TableName) -> Option<Sql> {
         let query = "SELECT sum(xmin::text::bigint)::bigint FROM pg_catalog.pg_attribute
                      WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped";
-        sql!(query, table.quoted())
+        Some(sql!(query, table.quoted()))
     }
 
     fn own_rows(&self, table: &TableName, partitioned: bool) -> String {
@@ -101,15 +96,23 @@ impl Dialect for PostgresDialect {
         format!("TRUNCATE ONLY {}", table.quoted())
     }
 
-    fn type_for(&self, kind: Kind) -> &'static str {
+    fn type_for(&self, kind: Kind, _usage: Usage) -> String {
         match kind {
             Kind::Boolean => "boolean",
+            Kind::Integer { bits: ..=16 } => "smallint",
+            Kind::Integer { bits: ..=32 } => "integer",
             Kind::Integer { .. } => "bigint",
+            Kind::Float { bits: 32 } => "real",
             Kind::Float { .. } => "double precision",
+            Kind::Decimal { digits: Some((precision, scale)) } => return format!("numeric({precision},{scale})"),
             Kind::Decimal { .. } => "numeric",
             Kind::Bytes => "bytea",
+            Kind::Temporal { time: false, .. } => "date",
+            Kind::Temporal { date: true, fraction: ..=6, .. } => "timestamp",
+            Kind::Temporal { fraction: ..=6, .. } => "time",
             Kind::Text { .. } | Kind::Temporal { .. } | Kind::Label | Kind::Any | Kind::Other => "text",
         }
+        .to_owned()
     }
 
     fn stored_as(&self, column: &Column) -> Column {
@@ -131,7 +134,7 @@ impl Dialect for PostgresDialect {
         // For these the server reads the text, so it must be a reading that is exact or fails.
         let reading_is_safe = match &target.base[..] {
             "money" | "name" | "\"char\"" => false,
-            "json" | "jsonb" | "text[]" | "bigint[]" | "numeric[]" => true,
+            "xml" | "json" | "jsonb" | "text[]" | "bigint[]" | "numeric[]" => true,
             _ => {
                 matches!(source.kind, Kind::Text { .. } | Kind::Label | Kind::Any)
                     || (types::is_user_type(source) && types::is_user_type(target))

@@ -32,14 +32,14 @@ fn lock(tables: &[&Table], waiting: &str) -> Option<String> {
 }
 
 pub fn current_snapshot(db: &mut dyn Session) -> Result<Snapshot> {
-    let query = "SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint, pg_snapshot_xmax(s)::xid::text::bigint,
+    let query = "SELECT  pg_snapshot_xmax(s)::xid::text::bigint,
                         (SELECT coalesce(json_agg(x::xid::text::bigint), '[]') FROM pg_snapshot_xip(s) AS x)
                  FROM pg_current_snapshot() AS s";
     let mut row = db.query(query)?.pop().ok_or_else(|| Error::unexpected("empty reply"))?;
-    Ok(Snapshot { through: row.get()?, first_unseen: row.get()?, open: serde_json::from_str(&row.get::<String>()?)? })
+    Ok(Snapshot { first_unseen: row.get()?, open: serde_json::from_str(&row.get::<String>()?)? })
 }
 
-fn await_open_writers(db: &mut dyn Session, stop: &Stop) -> Result<()> {
+pub(super) fn await_open_writers(db: &mut dyn Session, stop: &Stop) -> Result<()> {
     let query = "SELECT x::text, a.pid FROM pg_snapshot_xip(pg_current_snapshot()) AS x
                  LEFT JOIN pg_stat_activity a ON a.backend_xid = x::xid
                  WHERE x < ?::xid8 AND coalesce(a.datname = current_database(), true)";

@@ -27,3 +27,8 @@ pub use load::current_snapshot;
 pub use replication::{Received, ReplicationStream};
 pub(super) use session::Postgres;
 pub use types::{survives_binary_log, timestamp_from_micros};
+
+/// Begins the name of each trigger that Capture puts on a table.
+pub const CAPTURE_TRIGGER: &str = "0_capply_";
+/// Those on which a value's text depends.
+pub const OUTPUT_SETTINGS: &[(&str, &str)] = startup::SETTINGS.split_at(6).0;

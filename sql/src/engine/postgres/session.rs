@@ -78,6 +78,14 @@ impl Session for Postgres {
         check::findings(self, role)
     }
 
+    fn has_table(&mut self, name: &TableName) -> Result<bool> {
+        self.db().exists(sql!("SELECT 1 WHERE to_regclass(?) IS NOT NULL", name.quoted()))
+    }
+
+    fn has_index(&mut self, name: &TableName) -> Result<bool> {
+        self.has_table(name)
+    }
+
     fn tables(&mut self) -> Result<Vec<TableName>> {
         catalog::relations(self, "rp")
     }
@@ -117,10 +125,6 @@ impl Session for Postgres {
         prerequisites::list(self, tables)
     }
 
-    fn allow_concurrency(&mut self) -> Result<Option<&'static str>> {
-        Ok(None)
-    }
-
     fn begin_load(
         &mut self,
         tables: &[&Table],
@@ -133,6 +137,11 @@ impl Session for Postgres {
 
     fn join_load(&mut self, invitation: &str, tables: &[&Table]) -> Result<()> {
         load::join(self, invitation, tables)
+    }
+
+    fn await_writers(&mut self, _table: &Table) -> Result<()> {
+        let stop = self.connection.stop().clone();
+        load::await_open_writers(self, &stop)
     }
 
     fn is_being_written(&mut self, table: &TableName) -> Result<bool> {

@@ -80,6 +80,7 @@ pub(super) fn value_from_text(text: &str, type_id: u32) -> Option<Value<'static>
         16 => Value::Boolean(text == "t"),
         17 => Value::Bytes(hex::decode(text.strip_prefix("\\x")?).ok()?.into()),
         20 | 21 | 23 | 26 => Value::Integer(text.parse().ok()?),
+        PADDED_TEXT => text.trim_end_matches(' ').into(),
         _ => Value::Text(text.to_owned().into()),
     })
 }

@@ -3,7 +3,7 @@ use crate::data::{
     Batch, Cell, Column, Encoding, Field, Index, Kind, Misfit, TableName, Value, exact_float, fit, quote,
 };
 use crate::engine::dialect::quoted_list;
-use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql};
+use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql, Usage};
 use itertools::Itertools;
 use rusqlite::types::ValueRef;
 
@@ -20,16 +20,20 @@ impl Dialect for SqliteDialect {
             single_writer: true,
             ignores_case: true,
             omits_unchanged: false,
+            bounded_log: false,
+            snapshots: true,
+            checks_at_statement_end: false,
             name_bytes: 128,
             columns: 2000,
         }
     }
 
-    fn control_types(&self) -> ControlTypes {
+    fn control_types(&self) -> ControlTypes<'_> {
         ControlTypes {
             bytes: "BLOB",
             timestamp: "TIMESTAMP",
             text: "TEXT",
+            name: "TEXT",
             now: "(strftime('%Y-%m-%d %H:%M:%f', 'now'))",
         }
     }
@@ -50,10 +54,6 @@ impl Dialect for SqliteDialect {
         &sqlparser::dialect::SQLiteDialect {}
     }
 
-    fn use_own_names(&self) -> Option<&'static str> {
-        None
-    }
-
     fn same_rows(&self, aliases: [&str; 2], columns: &[&Column], _is_key: bool) -> String {
         let row = |alias| columns.iter().map(|column| format!("{alias}.{}", quote(&column.name))).join(", ");
         aliases.map(|alias| format!("({})", row(alias))).join(" IS ")
@@ -63,28 +63,8 @@ impl Dialect for SqliteDialect {
         "BEGIN IMMEDIATE"
     }
 
-    fn defer_constraints(&self) -> Option<&'static str> {
-        None
-    }
-
-    fn yield_to_others(&self) -> Option<&'static str> {
-        None
-    }
-
-    fn notify(&self, _channel: &str) -> Option<Sql> {
-        None
-    }
-
-    fn find_table(&self, table: &TableName) -> Sql {
-        crate::sql!("SELECT 1 FROM pragma_table_info(?) LIMIT 1", &table.name)
-    }
-
-    fn find_index(&self, name: &TableName) -> Sql {
-        crate::sql!("SELECT 1 FROM pragma_index_xinfo(?1) UNION ALL SELECT 1 FROM pragma_table_info(?1)", &name.name)
-    }
-
-    fn stamp(&self, _table: &TableName) -> Sql {
-        "PRAGMA schema_version".into()
+    fn stamp(&self, _table: &TableName) -> Option<Sql> {
+        Some("PRAGMA schema_version".into())
     }
 
     fn own_rows(&self, table: &TableName, _partitioned: bool) -> String {
@@ -95,7 +75,7 @@ impl Dialect for SqliteDialect {
         format!("DELETE FROM {}", table.quoted())
     }
 
-    fn type_for(&self, kind: Kind) -> &'static str {
+    fn type_for(&self, kind: Kind, _usage: Usage) -> String {
         match kind {
             Kind::Boolean => "BOOLEAN",
             Kind::Integer { .. } => "INTEGER",
@@ -105,6 +85,7 @@ impl Dialect for SqliteDialect {
             // A NUMERIC column would round a long decimal to a float.
             Kind::Decimal { .. } | Kind::Text { .. } | Kind::Temporal { .. } | Kind::Label | Kind::Other => "TEXT",
         }
+        .to_owned()
     }
 
     fn stored_as(&self, column: &Column) -> Column {
@@ -178,10 +159,6 @@ impl Dialect for SqliteDialect {
 
     fn create_range_index(&self, table: &TableName, column: &str) -> Vec<String> {
         vec![format!("CREATE INDEX {} ON {} ({column})", quote(&format!("{}$range", table.name)), table.quoted())]
-    }
-
-    fn allow_keyless_updates(&self, _table: &TableName) -> Option<String> {
-        None
     }
 }
 

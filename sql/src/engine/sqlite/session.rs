@@ -1,7 +1,7 @@
 use super::dialect::value_of;
 use super::{Address, CAPTURE_TRIGGER, SqliteDialect, catalog, cell, write};
 use crate::data::{Batch, Cell, Column, Field, Form, Position, Row, Table, TableName, Value, quote};
-use crate::engine::{Dialect, Finding, Load, Pruned, Reply, Role, Session, SetAside, Size, Sql, Step};
+use crate::engine::{Dialect, Finding, Load, Pruned, Reply, Role, Session, Size, Sql, Step};
 use crate::{Error, Result, Stop, sql};
 use rusqlite::config::DbConfig;
 use rusqlite::types::{ToSqlOutput, Value as Stored};
@@ -145,6 +145,14 @@ impl Session for Sqlite {
         ])
     }
 
+    fn has_table(&mut self, name: &TableName) -> Result<bool> {
+        self.db().exists(sql!("SELECT 1 FROM pragma_table_info(?) LIMIT 1", &name.name))
+    }
+
+    fn has_index(&mut self, name: &TableName) -> Result<bool> {
+        Ok(self.has_table(name)? || self.db().exists(sql!("SELECT 1 FROM pragma_index_xinfo(?)", &name.name))?)
+    }
+
     fn tables(&mut self) -> Result<Vec<TableName>> {
         catalog::relations(self, "table")
     }
@@ -185,10 +193,6 @@ impl Session for Sqlite {
         Ok(())
     }
 
-    fn prerequisites(&mut self, _tables: &[TableName]) -> Result<Vec<(Sql, String)>> {
-        Ok(Vec::new())
-    }
-
     fn allow_concurrency(&mut self) -> Result<Option<&'static str>> {
         let is_wal = |mode: Option<String>| mode.as_deref() == Some("wal");
         if is_wal(self.db().value("PRAGMA journal_mode")?) {
@@ -210,22 +214,6 @@ impl Session for Sqlite {
         Ok(Load::default())
     }
 
-    fn join_load(&mut self, _invitation: &str, _tables: &[&Table]) -> Result<()> {
-        unreachable!("`begin_load` invites nobody")
-    }
-
-    fn is_being_written(&mut self, _table: &TableName) -> Result<bool> {
-        Ok(false)
-    }
-
-    fn is_blocking(&mut self, _label: &str) -> Result<bool> {
-        Ok(false)
-    }
-
-    fn end_sessions(&mut self, _label: &str) -> Result<()> {
-        Ok(())
-    }
-
     /// Temporary triggers fire even with triggers off. Copies of Capture's keep this table's own targets fed.
     fn act_as_replica(&mut self, silence: bool) -> Result<Option<String>> {
         if silence {
@@ -236,14 +224,6 @@ impl Session for Sqlite {
             self.db().execute_all(definitions.iter().map(|create| create.replacen("CREATE", "CREATE TEMP", 1)))?;
         }
         Ok(None)
-    }
-
-    fn indexes_to_set_aside(&mut self, _table: &TableName) -> Result<Vec<SetAside>> {
-        Ok(Vec::new())
-    }
-
-    fn appended(&mut self, _table: &TableName, _bytes: usize) -> Option<Sql> {
-        None
     }
 
     fn prune(&mut self, table: &TableName, column: &str, through: Position, _few_remain: bool) -> Result<Pruned> {

@@ -16,7 +16,7 @@ use itertools::Itertools;
 pub const TRIGGERS: [&str; 8] =
     ["before_insert", "before_update", "settle_insert", "settle_update", "settle_delete", "insert", "update", "delete"];
 
-const STEP: u32 = 4096;
+pub const STEP: u32 = 4096;
 /// The same throughout one statement, so it tells what an earlier statement left behind.
 const NOW: &str = "julianday('now')";
 

@@ -8,7 +8,7 @@
 mod definition;
 mod reader;
 
-use super::{Attachment, Log, Method, Verdict};
+use super::{Attachment, Backlog, Log, Method, Verdict};
 use capply_sql::control::Schema;
 use capply_sql::control::registration::Registration;
 use capply_sql::data::{Table, TableName, quote};
@@ -17,7 +17,7 @@ use capply_sql::engine::{Session, Sql};
 use capply_sql::{Error, Result, Stop, sql};
 use definition::Definition;
 use foldhash::HashMap;
-use jiff::Timestamp;
+
 use serde::{Deserialize, Serialize};
 
 /// The staging table has a new and an old value for each, within SQLite's 2,000 columns.
@@ -148,7 +148,7 @@ impl Method for Triggers {
         }
         // A registration that is kept has been found sound, and SQLite's triggers always stage whole rows.
         if let Some(state) = source.log_state.clone()
-            && db.exists(db.dialect().find_table(&self.evictable(source.id)))?
+            && db.has_table(&self.evictable(source.id))?
         {
             return Ok(Attachment { state, ..Attachment::default() });
         }
@@ -160,18 +160,11 @@ impl Method for Triggers {
         Ok(Attachment { statements, state: serde_json::to_string(&state)?, notes: Vec::new() })
     }
 
-    fn supersede(&self, old: &Registration) -> Vec<Sql> {
+    fn disarm(&self, _db: &mut dyn Session, source: &Registration) -> Result<Vec<Sql>> {
         let triggers = definition::TRIGGERS
-            .map(|role| format!("DROP TRIGGER IF EXISTS {}", quote(&(self.trigger_prefix(old.id) + role))));
-        triggers
-            .into_iter()
-            .chain([format!("DROP TABLE IF EXISTS {}", self.evictable(old.id).quoted())])
-            .map(Into::into)
-            .collect()
-    }
-
-    fn detach(&self, _db: &mut dyn Session, source: &Registration) -> Result<Vec<Sql>> {
-        Ok(self.supersede(source))
+            .map(|role| format!("DROP TRIGGER IF EXISTS {}", quote(&(self.trigger_prefix(source.id) + role))));
+        let notes = format!("DROP TABLE IF EXISTS {}", self.evictable(source.id).quoted());
+        Ok(triggers.into_iter().chain([notes]).map(Into::into).collect())
     }
 
     fn examine(&self, db: &mut dyn Session, sources: &[(&Registration, Table)]) -> Result<Vec<Verdict>> {
@@ -199,12 +192,13 @@ impl Method for Triggers {
         sources.iter().map(judge).collect()
     }
 
-    fn oldest_unread(&self, db: &mut dyn Session, resume: u64) -> Result<Option<Timestamp>> {
+    fn backlog(&self, db: &mut dyn Session, resume: u64) -> Result<Backlog> {
         let query = format!(
             "SELECT strftime('%Y-%m-%d %H:%M:%f', STAMP) FROM {} WHERE SEQ > ? ORDER BY SEQ LIMIT 1",
             self.stage.quoted()
         );
-        db.value(sql!(query, resume))
+        let count = format!("SELECT (max(SEQ) - ?) / {} FROM {}", definition::STEP, self.stage.quoted());
+        Ok(Backlog { since: db.value(sql!(query, resume))?, staged_rows: db.value(sql!(count, resume))? })
     }
 
     fn origin(&self, db: &mut dyn Session) -> Result<Option<u64>> {
