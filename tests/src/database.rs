@@ -103,6 +103,11 @@ impl Database {
         if self.is_derby() { self.line("VALUES RTRIM(CURRENT SCHEMA)") } else { self.pick("public", "").into() }
     }
 
+    /// The catalog's spelling of a name in lower case that was written without quotes.
+    pub fn fold(&self, name: &str) -> String {
+        if self.is_derby() { name.to_uppercase() } else { name.into() }
+    }
+
     /// The choice of driver, and faults to order.
     pub fn db2(&self) -> &Db2 {
         match &self.home {
@@ -140,6 +145,15 @@ impl Database {
 
     pub fn url_through(&self, login: &str, port: u16) -> String {
         format!("postgres://{login}@127.0.0.1:{port}/{}", self.name)
+    }
+
+    /// This PostgreSQL database, through psqlODBC.
+    pub fn odbc_url(&self) -> String {
+        format!(
+            "odbc:Driver=PostgreSQL Unicode;Server=127.0.0.1;Port={};Database={};UID=postgres",
+            self.server().port,
+            self.name
+        )
     }
 
     pub fn try_connect(&self) -> Result<Session, String> {

@@ -5,6 +5,7 @@ pub mod checker;
 pub mod cli;
 pub mod database;
 pub mod db2;
+pub mod ibm;
 pub mod poll;
 pub mod process;
 pub mod proxy;

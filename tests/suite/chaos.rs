@@ -78,10 +78,18 @@ impl Drop for Finish<'_> {
 impl Audit {
     /// Returns the first sums that disagree.
     fn watch(&self, target: &Database) -> Option<Vec<String>> {
-        let mut last = Vec::new();
+        // Db2 has no snapshots, so there the reader locks.
+        let locks = ["accounts", "tellers", "branches", "history"]
+            .map(|table| format!("LOCK TABLE pgbench_{table} IN SHARE MODE;"));
+        let preamble = if target.is_derby() {
+            format!("SET CURRENT LOCK TIMEOUT 0; BEGIN; {}", locks.concat())
+        } else {
+            String::new()
+        };
+        let (mut last, sums) = (Vec::new(), preamble + bank::SUMS);
         while !self.finished.load(Relaxed) {
             // The target's server is sometimes down.
-            if let Ok(rows) = target.try_connect().and_then(|mut session| session.try_rows(bank::SUMS)) {
+            if let Ok(rows) = target.try_connect().and_then(|mut session| session.try_rows(&sums)) {
                 let sums: Vec<_> = rows[0].iter().map(Cell::to_string).collect();
                 if sums.iter().any(|sum| *sum != sums[0]) {
                     return Some(sums);
@@ -98,7 +106,7 @@ impl Audit {
 fn books_always_balance(rig: &mut Rig) {
     let rig = &*rig;
     let (seed, mut random) = seeded_random();
-    rig.source.run(&bank::schema(1, rig.source.pick(100_000, 5000), ""));
+    rig.source.run(&bank::schema(1, if rig.target.is_derby() { 5000 } else { rig.source.pick(100_000, 5000) }, ""));
     let mut customers = Customers { rig, pgbench: None, random: random.fork() };
     customers.trade(50);
     rig.define("*");

@@ -64,18 +64,20 @@ pub fn assert_holds(rig: &Rig, table: &str, query: &str) {
 
 /// In order of their names.
 pub fn column_names(database: &Database, table: &str) -> Vec<String> {
-    let query = database.pick(
+    let query = database.pick3(
         format!(
             "SELECT attname FROM pg_attribute WHERE attrelid = '{table}'::regclass AND attnum > 0 AND NOT attisdropped"
         ),
         format!("SELECT lower(name) FROM pragma_table_info('{table}')"),
+        format!("SELECT lower(colname) FROM syscat.columns WHERE tabname = upper('{table}')"),
     );
     sorted_lines(database, &query)
 }
 
 /// The target columns by which a member finds its rows.
 pub fn key_of(rig: &Rig, table: &str) -> Vec<String> {
-    let query = format!("SELECT target_name FROM ibmsnap_subs_cols WHERE target_table = '{table}' AND is_key = 'Y'");
+    let query =
+        format!("SELECT lower(target_name) FROM ibmsnap_subs_cols WHERE target_table = '{table}' AND is_key = 'Y'");
     sorted_lines(&rig.target, &query)
 }
 

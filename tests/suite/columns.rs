@@ -25,7 +25,7 @@ pub fn add(suite: &mut Suite) {
 }
 
 fn subset_renamed_and_computed(rig: &mut Rig) {
-    let computed = "--compute `twice=v * 2` --compute `label=upper(region) || '=' || v`";
+    let computed = "--compute `twice=v * 2` --compute `label=upper(region) || '=' || rtrim(CAST(v AS char(9)))`";
     subscribe(rig, T, &format!("t --columns id,v --rename id=code --rename v=amount {computed}"));
     assert_eq!(column_names(&rig.target, "t"), ["amount", "code", "label", "twice"]);
     let query = "SELECT code, amount, twice, label FROM t";
@@ -36,7 +36,7 @@ fn subset_renamed_and_computed(rig: &mut Rig) {
          DELETE FROM t WHERE id = 4; INSERT INTO t VALUES (5, 'eu', 50)",
     );
     assert_rows(rig, query, &["1|10|20|UK=10", "2|NULL|NULL|NULL", "5|50|100|EU=50", "6|30|60|EU=30"]);
-    let kinds = "SELECT target_name, col_type FROM ibmsnap_subs_cols";
+    let kinds = "SELECT lower(target_name), col_type FROM ibmsnap_subs_cols";
     assert_rows(rig, kinds, &["code|A", "amount|A", "twice|C", "label|C"]);
 }
 
@@ -45,7 +45,7 @@ fn masks_hide_unique_and_required_columns(rig: &mut Rig) {
         rig,
         "CREATE TABLE t(id integer NOT NULL PRIMARY KEY, email varchar(20) NOT NULL UNIQUE, pin integer NOT NULL);
          INSERT INTO t VALUES (1, 'ann@x', 1111), (2, 'abe@x', 2222)",
-        "t --compute `email=substr(email, 1, 1) || '***'` --compute pin=NULL",
+        "t --compute `email=substr(email, 1, 1) || '***'` --compute `pin=CAST(NULL AS integer)`",
     );
     let query = "SELECT id, email, pin FROM t";
     assert_rows(rig, query, &["1|a***|NULL", "2|a***|NULL"]);
@@ -65,7 +65,7 @@ fn masked_key_still_finds_its_row(rig: &mut Rig) {
 
 fn filter_guards_a_computation(rig: &mut Rig) {
     // SQLite divides by zero without complaint, but not so the absolute value of its least integer.
-    let (bad, share) = rig.source.pick(("0", "120 / v"), ("-9223372036854775808", "120 / abs(v)"));
+    let (bad, share) = rig.source.pick3(("0", "120 / v"), ("-9223372036854775808", "120 / abs(v)"), ("0", "120 / v"));
     let schema = format!("{T}; INSERT INTO t VALUES (5, 'eu', {bad})");
     subscribe(rig, &schema, &format!("t --where `v > 0` --compute `part={share}`"));
     send(
@@ -118,10 +118,11 @@ fn type_is_overridden(rig: &mut Rig) {
     subscribe(rig, T, "t --type v=bigint --compute `twice=v * 2` --type twice=smallint");
     send(rig, "DELETE FROM t WHERE id > 2; UPDATE t SET v = 21 WHERE id = 2");
     assert_rows(rig, "SELECT id, v, twice FROM t", &["1|10|20", "2|21|42"]);
-    let types = rig.target.pick(
+    let types = rig.target.pick3(
         "SELECT column_name::text, data_type::text FROM information_schema.columns
          WHERE table_name = 't' AND column_name IN ('v', 'twice')",
         "SELECT name, lower(type) FROM pragma_table_info('t') WHERE name IN ('v', 'twice')",
+        "SELECT lower(colname), lower(typename) FROM syscat.columns WHERE tabname = 'T' AND colname IN ('V', 'TWICE')",
     );
     assert_rows(rig, types, &["v|bigint", "twice|smallint"]);
 }

@@ -22,7 +22,8 @@ fn insert_set(rig: &Rig, target_columns: &str) {
     rig.source.run("CREATE TABLE t(id integer PRIMARY KEY, v integer); INSERT INTO t VALUES (1, 10)");
     rig.cli.run("init TGT");
     rig.cli.run("register SRC t");
-    let [source_owner, target_owner] = [&rig.source, &rig.target].map(|database| database.pick("public", ""));
+    let [source_owner, target_owner] = [&rig.source, &rig.target].map(|database| database.default_schema());
+    let (source, target) = (rig.source.fold("t"), rig.target.fold("copy"));
     rig.target.transaction(&format!(
         "CREATE TABLE copy({target_columns});
          INSERT INTO ibmsnap_subs_set(apply_qual, set_name, set_type, whos_on_first, activate, source_server,
@@ -32,7 +33,7 @@ fn insert_set(rig: &Rig, target_columns: &str) {
          INSERT INTO ibmsnap_subs_membr(apply_qual, set_name, whos_on_first, source_owner, source_table,
              source_view_qual, target_owner, target_table, target_condensed, target_complete, target_structure,
              member_state, target_key_chg)
-         VALUES ('Q', 'S1', 'S', '{source_owner}', 't', 0, '{target_owner}', 'copy', 'Y', 'Y', 8, 'N', 'N')"
+         VALUES ('Q', 'S1', 'S', '{source_owner}', '{source}', 0, '{target_owner}', '{target}', 'Y', 'Y', 8, 'N', 'N')"
     ));
 }
 
@@ -53,12 +54,12 @@ fn set_defined_by_inserts(rig: &mut Rig) {
 
 fn columns_mapped_by_inserts(rig: &mut Rig) {
     insert_set(rig, "amount bigint, code bigint NOT NULL PRIMARY KEY");
-    let owner = rig.target.pick("public", "");
+    let (owner, copy) = (rig.target.default_schema(), rig.target.fold("copy"));
     rig.target.run(&format!(
         "INSERT INTO ibmsnap_subs_cols(apply_qual, set_name, whos_on_first, target_owner, target_table, col_type,
              target_name, is_key, colno, expression)
-         VALUES ('Q', 'S1', 'S', '{owner}', 'copy', 'A', 'code', 'Y', 1, 'id'),
-                ('Q', 'S1', 'S', '{owner}', 'copy', 'A', 'amount', 'N', 2, 'v')"
+         VALUES ('Q', 'S1', 'S', '{owner}', '{copy}', 'A', 'code', 'Y', 1, 'id'),
+                ('Q', 'S1', 'S', '{owner}', '{copy}', 'A', 'amount', 'N', 2, 'v')"
     ));
     assert_inserted_set_runs(rig, "code, amount");
 }
@@ -129,7 +130,10 @@ fn progress_is_recorded(rig: &mut Rig) {
     assert_eq!(rig.target.line(totals), "3|1|1|0");
     assert_eq!(rig.target.count("ibmsnap_applytrail WHERE full_refresh = 'Y'"), 1);
     assert_eq!(rig.target.line("SELECT member_state, target_structure FROM ibmsnap_subs_membr"), "S|8");
-    assert_eq!(rig.target.lines("SELECT target_name, is_key FROM ibmsnap_subs_cols ORDER BY colno"), ["id|Y", "v|N"]);
+    assert_eq!(
+        rig.target.lines("SELECT lower(target_name), is_key FROM ibmsnap_subs_cols ORDER BY colno"),
+        ["id|Y", "v|N"]
+    );
     assert_eq!(rig.source.number("SELECT sum(cd_rows_inserted) FROM ibmsnap_capmon"), 5);
     assert!(rig.source.count("ibmsnap_captrace") > 0 && rig.target.count("ibmsnap_applytrace") > 0);
     assert!(rig.target.has_table("ibmsnap_appparms"));
@@ -171,7 +175,7 @@ fn stop_signal_ends_capture_once(rig: &mut Rig) {
 
 fn capstop_signal_stops_the_set(rig: &mut Rig) {
     rig.replicate_t();
-    rig.signal("CMD", "CAPSTOP", rig.source.pick("public.t", "t"));
+    rig.signal("CMD", "CAPSTOP", [rig.source.default_schema(), "t".into()].join(".").trim_start_matches('.'));
     rig.capture();
     rig.source.run("INSERT INTO t VALUES (3, 30)");
     rig.assert_stops(&["gap"]);

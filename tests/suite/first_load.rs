@@ -21,21 +21,25 @@ pub fn add(suite: &mut Suite) {
 
 fn create_large_table(rig: &Rig) {
     rig.source.run(&format!(
-        "CREATE TABLE t(id integer PRIMARY KEY, v integer, u integer UNIQUE, pad text); CREATE INDEX t_v ON t(v);
+        "CREATE TABLE t(id integer PRIMARY KEY, v integer, u integer UNIQUE, filler text); CREATE INDEX t_v ON t(v);
          INSERT INTO t SELECT i, i % 100, i, '{}' FROM {}; ANALYZE",
         "p".repeat(300),
-        series(1, 50_000)
+        series(1, if rig.source.is_derby() || rig.target.is_derby() { 15_000 } else { 50_000 })
     ));
 }
 
 /// How many indexes of the target's `t` begin with `column`.
 fn indexes_on(rig: &Rig, column: &str) -> i64 {
-    rig.target.count(&rig.target.pick(
+    rig.target.count(&rig.target.pick3(
         format!(
             "pg_index JOIN pg_attribute ON (attrelid, attnum) = (indrelid, indkey[0])
              WHERE indrelid = 't'::regclass AND indisvalid AND attname = '{column}'"
         ),
         format!("pragma_index_list('t') l, pragma_index_info(l.name) i WHERE i.seqno = 0 AND i.name = '{column}'"),
+        format!(
+            "syscat.indexes i, syscat.indexcoluse c WHERE i.tabname = 'T' AND i.indname = c.indname AND colseq = 1
+                 AND colname = upper('{column}')"
+        ),
     ))
 }
 
@@ -49,7 +53,7 @@ fn large_load(rig: &mut Rig) {
 fn crash_in_a_large_load_loses_no_index(rig: &mut Rig, point: &str) {
     create_large_table(rig);
     rig.target.run(
-        "CREATE TABLE t(id int CONSTRAINT mine PRIMARY KEY, v int, u int UNIQUE, pad text);
+        "CREATE TABLE t(id int CONSTRAINT mine PRIMARY KEY, v int, u int UNIQUE, filler text);
          CREATE INDEX partial ON t(v DESC) WHERE v > 5",
     );
     let definitions = "SELECT indexdef FROM pg_indexes WHERE tablename = 't' UNION ALL

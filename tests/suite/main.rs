@@ -2,22 +2,29 @@
 
 mod choice;
 mod scenario;
+mod unlike_db2;
 
+mod adoption;
 mod chaos;
 mod choice_traps;
 mod columns;
 mod commands;
 mod control_tables;
 mod crashes;
+mod db2_engine;
+mod external_loads;
 mod filter_sql;
 mod filters;
 mod first_load;
 mod folding;
 mod gaps;
 mod harness;
+mod ibm_capture;
 mod load_handoff;
 mod member_changes;
 mod names;
+mod odbc_drivers;
+mod other_feeders;
 mod ownership;
 mod postgres_source;
 mod postgres_types;
@@ -33,6 +40,7 @@ mod sqlite_source;
 mod standbys;
 mod targets;
 mod topology;
+mod trigger_capture;
 mod values;
 mod views;
 
@@ -47,19 +55,25 @@ fn main() -> ExitCode {
         chaos::add,
         standbys::add,
         harness::add,
+        adoption::add,
         choice_traps::add,
         columns::add,
         commands::add,
         control_tables::add,
         crashes::add,
+        db2_engine::add,
+        external_loads::add,
         filter_sql::add,
         filters::add,
         first_load::add,
         folding::add,
         gaps::add,
+        ibm_capture::add,
         load_handoff::add,
         member_changes::add,
         names::add,
+        odbc_drivers::add,
+        other_feeders::add,
         ownership::add,
         postgres_source::add,
         postgres_types::add,
@@ -74,6 +88,7 @@ fn main() -> ExitCode {
         sqlite_source::add,
         targets::add,
         topology::add,
+        trigger_capture::add,
         values::add,
         views::add,
     ] {

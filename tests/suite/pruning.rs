@@ -69,7 +69,7 @@ fn old_trace_and_monitor_rows_go(rig: &mut Rig) {
     );
     rig.change("INSERT INTO t VALUES (3, 30)");
     for (table, time) in [("ibmsnap_captrace", "trace_time"), ("ibmsnap_capmon", "monitor_time")] {
-        assert_eq!(rig.source.count(&format!("{table} WHERE {time} < '2002-01-01'")), 0, "{table}");
+        assert_eq!(rig.source.count(&format!("{table} WHERE {time} < '2002-01-01 00:00:00'")), 0, "{table}");
         assert!(rig.source.count(table) > 0, "{table} lost its recent rows");
     }
 }

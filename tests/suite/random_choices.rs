@@ -41,8 +41,8 @@ fn apply_with_a_crash(rig: &Rig, statements: &[String], point: &str) {
 
 fn statement(source: &Database, random: &mut Rng) -> String {
     let [id, other, v] = [(); 3].map(|()| random.u8(..10));
-    let region = random.choice(["'eu'", "'eu'", "'us'", "NULL"]).unwrap();
-    let big = format!("'{}'", random.alphabetic().to_string().repeat(random.choice([1, 3000, 4000]).unwrap()));
+    let region = random.choice(["'eu'", "'eu'", "'us'", "CAST(NULL AS char(2))"]).unwrap();
+    let big = format!("'{}'", random.alphabetic().to_string().repeat(random.choice([1, 3000, 3900]).unwrap()));
     let is_free = format!("NOT EXISTS (SELECT 1 FROM t WHERE id = {other})");
     match random.u8(..100) {
         0..30 => format!("INSERT INTO t SELECT {other}, {region}, {v}, {big} WHERE {is_free}"),

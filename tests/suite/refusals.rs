@@ -128,7 +128,7 @@ fn target_lacks_a_column(rig: &mut Rig) {
 }
 
 fn table_too_wide_for_its_cd_table(rig: &mut Rig) {
-    let columns: Vec<_> = (0..rig.source.pick(1600, 2000)).map(|at| format!("c{at} smallint")).collect();
+    let columns: Vec<_> = (0..rig.source.pick3(1600, 2000, 1012)).map(|at| format!("c{at} smallint")).collect();
     rig.source.run(&format!("CREATE TABLE wide({})", columns.join(", ")));
     assert_refused(rig, "register SRC wide", &["wide", "columns"]);
 }

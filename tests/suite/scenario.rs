@@ -24,9 +24,8 @@ pub struct Stage {
 
 pub const ALL: Stage = BUT_DB2.and_db2(DB2.db2_pairings).and_by_triggers();
 pub const BUT_DB2: Stage = Stage::of(&[(Postgres, Postgres), (Postgres, Sqlite), (Sqlite, Postgres), (Sqlite, Sqlite)]);
-pub const DB2: Stage = Stage::of(&[]).and_db2(&[(Derby, Derby), (Derby, Postgres), (Postgres, Derby)]);
+const DB2: Stage = Stage::of(&[]).and_db2(&[(Derby, Derby), (Derby, Postgres), (Postgres, Derby)]);
 pub const FROM_DB2: Stage = Stage::of(&[]).and_db2(&[(Derby, Derby), (Derby, Postgres)]);
-pub const TO_DB2: Stage = Stage::of(&[]).and_db2(&[(Derby, Derby), (Postgres, Derby)]);
 pub const DB2_TO_DB2: Stage = Stage::of(&[]).and_db2(&[(Derby, Derby)]);
 pub const PG_TO_DB2: Stage = Stage::of(&[]).and_db2(&[(Postgres, Derby)]);
 pub const DB2_TO_PG: Stage = Stage::of(&[]).and_db2(&[(Derby, Postgres)]);
@@ -59,10 +58,6 @@ impl Stage {
     /// Has it run on just the Db2 pairings of the other stage.
     pub const fn with_db2(self, other: Self) -> Self {
         self.and_db2(other.db2_pairings)
-    }
-
-    pub const fn without_db2(self) -> Self {
-        self.and_db2(&[])
     }
 
     pub const fn and_by_triggers(self) -> Self {
@@ -120,7 +115,12 @@ impl Suite {
     }
 
     fn add_named(&mut self, stage: Stage, name: &str, scenario: impl Fn(&mut Rig) + Clone + Send + 'static) {
-        let plain = stage.pairings.iter().chain(stage.db2_pairings).map(|&pairing| (pairing, false));
+        let plain = stage
+            .pairings
+            .iter()
+            .chain(stage.db2_pairings)
+            .filter(|&&pairing| !crate::unlike_db2::is_left_out(name, pairing))
+            .map(|&pairing| (pairing, false));
         for (pairing, by_triggers) in plain.chain(stage.by_triggers.then_some(((Postgres, Postgres), true))) {
             let is_mixed = by_triggers || (pairing.0 == Derby) != (pairing.1 == Derby);
             for &mode in &stage.modes[..if is_mixed { 1 } else { stage.modes.len() }] {
@@ -134,12 +134,15 @@ impl Suite {
         }
     }
 
-    pub fn run(self) -> Conclusion {
+    pub fn run(mut self) -> Conclusion {
         // Unlike libtest, the runner captures no output, so a failure is kept for the closing report.
         panic::set_hook(Box::new(|panic| LAST_PANIC.set(panic.to_string())));
         let mut arguments = Arguments::from_args();
         // Scenarios spend much of their time waiting for programs and servers.
         arguments.test_threads.get_or_insert(2 * std::thread::available_parallelism().map_or(1, usize::from));
+        if let Some(list) = arguments.filter.take_if(|filter| filter.contains(',')) {
+            self.trials.retain(|trial| list.split(',').any(|filter| trial.name().contains(filter)));
+        }
         libtest_mimic::run(&arguments, self.trials)
     }
 }

@@ -67,13 +67,15 @@ fn truncate_under_foreign_keys(rig: &mut Rig) {
 /// Gives the target a `t` whose trigger logs each update's new value in `seen`.
 pub fn create_audited_target(rig: &Rig) {
     rig.target.run(PLAIN);
-    rig.target.run(rig.target.pick(
-        "CREATE TABLE seen(at serial, v bigint);
+    rig.target.run(rig.target.pick3(
+        "CREATE TABLE seen(nth serial, v bigint);
          CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
              AS 'BEGIN INSERT INTO public.seen(v) VALUES (new.v); RETURN new; END';
          CREATE TRIGGER note AFTER UPDATE ON t FOR EACH ROW EXECUTE FUNCTION note()",
-        "CREATE TABLE seen(at integer PRIMARY KEY, v integer);
+        "CREATE TABLE seen(nth integer PRIMARY KEY, v integer);
          CREATE TRIGGER note AFTER UPDATE ON t BEGIN INSERT INTO seen(v) VALUES (new.v); END",
+        "CREATE TABLE seen(nth integer GENERATED ALWAYS AS IDENTITY, v bigint);
+         CREATE TRIGGER note AFTER UPDATE ON t REFERENCING NEW AS n FOR EACH ROW INSERT INTO seen(v) VALUES (n.v)",
     ));
     rig.source.run(&format!("{PLAIN}; INSERT INTO t VALUES (1, 0)"));
 }
@@ -82,7 +84,7 @@ pub fn create_audited_target(rig: &Rig) {
 pub fn updates_seen(rig: &Rig, options: &str) -> Vec<String> {
     rig.cli.run(&rig.replicate_command(&format!("--once {options}")));
     rig.change("UPDATE t SET v = 3; UPDATE t SET v = 1; UPDATE t SET v = 2");
-    rig.target.lines("SELECT v FROM seen ORDER BY at")
+    rig.target.lines("SELECT v FROM seen ORDER BY nth")
 }
 
 fn triggers_are_silenced(rig: &mut Rig) {

@@ -143,7 +143,7 @@ fn namesake_on_another_host_is_refused(rig: &mut Rig) {
 fn target_is_the_source_of_another_set(rig: &mut Rig) {
     rig.replicate_t();
     let last = rig.source.sibling(rig.source.engine());
-    let cli = rig.cli.with_server("LAST", &last.url()).with_control("LAST");
+    let cli = rig.cli.with_server("LAST", &last.url()).with_control("LAST").allowing_triggers(rig.target.is_derby());
     cli.run("replicate TGT LAST --once");
     rig.change("UPDATE t SET id = id + 10; DELETE FROM t WHERE id = 11; INSERT INTO t VALUES (1, 1)");
     cli.run("replicate TGT LAST --once");

@@ -3,7 +3,9 @@
 use capply_tests::database::series;
 use capply_tests::rig::Rig;
 
-use crate::scenario::{ALL, FROM_PG, FROM_SQLITE, PG_TO_PG, PG_TO_SQLITE, SQLITE_TO_PG, SQLITE_TO_SQLITE, Suite};
+use crate::scenario::{
+    ALL, FROM_PG, FROM_SQLITE, PG_TO_DB2, PG_TO_PG, PG_TO_SQLITE, SQLITE_TO_PG, SQLITE_TO_SQLITE, Suite,
+};
 
 /// The source's column type, the target's if the user makes it, and a value that does not fit.
 type Misfit = (&'static str, Option<&'static str>, &'static str);
@@ -53,7 +55,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(ALL.in_both_modes(), awkward_names);
     suite.add(FROM_PG, names_that_overflow_with_our_prefix);
     suite.add(ALL.in_both_modes(), wide_rows_by_the_thousand);
-    suite.add(ALL, values_of_megabytes);
+    suite.add(ALL.with_db2(PG_TO_DB2), values_of_megabytes);
 }
 
 /// Returns the insert of the value.

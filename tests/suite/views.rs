@@ -85,13 +85,18 @@ fn other_views_need_refresh_only(rig: &mut Rig) {
         "SELECT id FROM t UNION ALL SELECT v FROM t",
         "SELECT id FROM t ORDER BY v LIMIT 2",
     ] {
+        let query = if rig.source.is_derby() {
+            &query.replace("rank() OVER (ORDER BY v)", "row_number() OVER ()")
+        } else {
+            query
+        };
         rig.source.run(&format!("CREATE VIEW w AS {query}"));
         assert_member_refused(rig, "w", "", &["--refresh-only"]);
         rig.source.run("DROP VIEW w");
     }
     rig.source.run(TOTALS);
     rig.cli.run("member add S1 *");
-    assert_eq!(rig.target.lines("SELECT source_table FROM ibmsnap_subs_membr"), ["t"]);
+    assert_eq!(rig.target.lines("SELECT lower(source_table) FROM ibmsnap_subs_membr"), ["t"]);
 }
 
 fn refresh_only_needs_no_capture(rig: &mut Rig) {

@@ -122,7 +122,7 @@ impl<'a> Track<'a> {
         Self { lab, workload, work, source, built_in_source_url }
     }
 
-    fn targets(&self, with_tables: bool) -> Vec<Database> {
+    pub fn targets(&self, with_tables: bool) -> Vec<Database> {
         let targets: Vec<_> = (0..self.workload.sets).map(|_| self.lab.target(self.workload.engines.1)).collect();
         for target in targets.iter().filter(|_| with_tables) {
             target.run(&format!("{MARKER}; {}", self.work.schema));
@@ -132,13 +132,16 @@ impl<'a> Track<'a> {
 
     /// Each of `members` is what follows the set's name in a `member add`.
     pub fn capply_lane(&self, name: &str, members: &[&str]) -> Lane {
-        let Workload { distant, mode, premade_target, .. } = *self.workload;
+        let Workload { distant, mode, premade_target, by_triggers, through_odbc, .. } = *self.workload;
         let targets = self.targets(premade_target);
         let mut cli = self.lab.cli.with_server("SRC", &url(&self.source, distant == Distant::Source));
-        cli = cli.with_control(&format!("{name}0"));
+        cli = cli.with_control(&format!("{name}0")).allowing_triggers(by_triggers);
         for (at, target) in targets.iter().enumerate() {
             let set = format!("{name}{at}");
-            cli = cli.with_server(&set, &url(target, distant == Distant::Target));
+            cli = cli.with_server(
+                &set,
+                &if through_odbc { target.odbc_url() } else { url(target, distant == Distant::Target) },
+            );
             cli.run(&format!("set create {set} --source SRC --target {set} --qual {name} --mode {mode}"));
             for member in members {
                 cli.run(&format!("member add {set} {member}"));

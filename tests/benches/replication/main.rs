@@ -19,6 +19,7 @@ mod latency;
 mod live;
 mod load;
 mod meter;
+mod odbc;
 mod report;
 mod settings;
 mod steady;
@@ -37,7 +38,8 @@ fn parts() -> Vec<Part> {
     let choice = |workload: &'static workloads::Workload| -> Part {
         (workload.name, Box::new(|settings| choice::run(settings, workload)))
     };
-    let others: [Part; 4] = [
+    let others: [Part; 5] = [
+        (workloads::ODBC.name, Box::new(odbc::run)),
         ("load", Box::new(load::run)),
         ("latency", Box::new(latency::run)),
         ("steady", Box::new(steady::under_pgbench)),

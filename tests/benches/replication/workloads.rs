@@ -45,6 +45,9 @@ pub struct Workload {
     /// Whether capply's target tables exist beforehand, with the source's foreign keys.
     pub premade_target: bool,
     pub has_built_in: bool,
+    pub by_triggers: bool,
+    /// Whether capply reaches its PostgreSQL target through psqlODBC.
+    pub through_odbc: bool,
 }
 
 const fn headline(name: &'static str, work: fn(Engine, u64) -> Work, size: u64) -> Workload {
@@ -59,6 +62,8 @@ const fn headline(name: &'static str, work: fn(Engine, u64) -> Work, size: u64) 
         distant: Distant::Neither,
         premade_target: false,
         has_built_in: true,
+        by_triggers: false,
+        through_odbc: false,
     }
 }
 
@@ -78,6 +83,7 @@ pub const HEADLINE: &[Workload] = &[
     headline("oltp", oltp, 100_000),
     headline("bulk", bulk, 1000),
     headline("scattered", |_, size| scattered("flag = NOT flag", size), 50_000),
+    Workload { by_triggers: true, ..headline("triggers-oltp", oltp, 100_000) },
     memory("memory-transaction", one_transaction, 10_000_000),
     memory("memory-values", megabyte_values, 100),
 ];
@@ -87,6 +93,8 @@ pub const CHOICES: &[Workload] = &[
     headline("choice-bulk", bulk, 500),
     headline("choice-scattered", |_, size| scattered("flag = NOT flag", size), 25_000),
 ];
+
+pub const ODBC: Workload = Workload { through_odbc: true, premade_target: true, ..headline("odbc-bulk", bulk, 200) };
 
 pub const SHAPES: &[Workload] = &[
     shape("shape-many-tables", many_tables, 100),

@@ -7,6 +7,9 @@ use capply_sql::data::{Column, Index, Kind, Table, TableName, quote};
 use capply_sql::engine::odbc::db2::{self, CAPTURE_TRIGGER, TRANSACTION_ID, UTC_NOW};
 use itertools::Itertools;
 
+pub const LEAVES: char = 'V';
+pub const ARRIVES: char = 'W';
+
 pub fn stage(schema: &Schema, source: i64) -> TableName {
     schema.table(&format!("CAPPLY_STAGE_{source}"))
 }
@@ -95,8 +98,7 @@ impl Definition<'_> {
         self.columns("NEW").chain(self.columns("OLD")).map(staged).collect()
     }
 
-    /// A statement may shift keys past each other, which no order of single updates can repeat. So a row whose key
-    /// changes is deleted by one trigger and inserted by a later one.
+    /// A row whose key changes is staged twice, by two triggers: see `moves`.
     pub fn triggers(&self, schema: &Schema) -> Vec<String> {
         let key = &self.source.shape.key;
         let same = |left: &str, right: &str| {
@@ -112,16 +114,16 @@ impl Definition<'_> {
         let trigger = |role, event, operation, condition| {
             let new = self
                 .columns("NEW")
-                .filter(|_| operation != 'D')
+                .filter(|_| !matches!(operation, 'D' | LEAVES))
                 .map(|column| value(if self.rereads_row { "T" } else { "N" }, column));
             let old = self.columns("OLD").filter(|_| operation != 'I').map(|column| value("O", column));
-            let from = (self.rereads_row && operation != 'D')
+            let from = (self.rereads_row && !matches!(operation, 'D' | LEAVES))
                 .then(|| format!("{} T WHERE {}", self.table.name.quoted(), same("T", "N")));
             Trigger { role, event, operation, condition, staged: new.chain(old).collect(), from }
         };
         let always =
             [trigger("I", "INSERT", 'I', None), trigger("D", "DELETE", 'D', None), trigger("U", "UPDATE", 'U', stays)];
-        let keyed = [trigger("V", "UPDATE", 'D', moves.clone()), trigger("W", "UPDATE", 'I', moves)];
+        let keyed = [trigger("V", "UPDATE", LEAVES, moves.clone()), trigger("W", "UPDATE", ARRIVES, moves)];
         let triggers = always.into_iter().chain(keyed.into_iter().filter(|_| !key.is_empty()));
         triggers.map(|trigger| trigger.create(schema, self.source.id, &self.table.name)).collect()
     }

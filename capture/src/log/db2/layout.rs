@@ -1,6 +1,7 @@
 //! Reads Db2's staging tables, of which each registration has its own.
 
-use super::definition::{sequence, stage};
+use super::definition::{ARRIVES, LEAVES, sequence, stage};
+use super::moves::Moves;
 use crate::log::staged::{Id, LEADING, Layout, OPERATION, SIGNALS, Stage, bytes};
 use crate::writer::Writer;
 use capply_sql::control::Schema;
@@ -21,11 +22,15 @@ pub struct Columns {
     schema: Schema,
     /// By source, the cell of each logged column's old value, where it is staged.
     old: HashMap<i64, Vec<Option<usize>>>,
+    /// By source, whether each column ignores trailing blanks.
+    pads: HashMap<i64, Vec<bool>>,
+    /// By source, in the statement that is being read.
+    moves: HashMap<i64, Moves>,
 }
 
 impl Columns {
     pub fn new(schema: &Schema) -> Self {
-        Self { schema: schema.clone(), old: HashMap::default() }
+        Self { schema: schema.clone(), old: HashMap::default(), pads: HashMap::default(), moves: HashMap::default() }
     }
 }
 
@@ -45,6 +50,7 @@ impl Layout for Columns {
             let cell_of =
                 |at| values.iter().position(|column| column.name == format!("OLD{at}")).map(|at| LEADING + at);
             self.old.insert(source, (0..values.len()).map(cell_of).collect());
+            self.pads.insert(source, values.iter().map(|column| column.pads_blanks).collect());
             let varies = |column: &&Column| matches!(column.kind, Kind::Text { .. } | Kind::Bytes);
             let length = |column: &Column| format!(" + COALESCE(LENGTH({}), 0)", column.name);
             let longest = values.iter().filter(varies).sorted_by_key(|column| std::cmp::Reverse(column.modifier));
@@ -106,16 +112,31 @@ impl Layout for Columns {
             writer.signal(Signal { time: text(0).into(), kind: text(1), subtype: text(2), input: text(3) });
             return Ok(());
         };
-        let operation = Operation::from_code(bytes(batch, row, OPERATION));
-        let (operation, old) = operation
-            .zip(stage.source.and_then(|source| self.old.get(&source)))
-            .ok_or_else(|| Error::unexpected("row in a staging table"))?;
-        writer.row(
-            place,
-            operation,
+        let malformed = || Error::unexpected("row in a staging table");
+        let (source, code) = (stage.source.ok_or_else(malformed)?, bytes(batch, row, OPERATION));
+        let cells = self.old.get(&source).ok_or_else(malformed)?;
+        let (new, old) = (
             |at| batch.cell(row, LEADING + at),
-            |at| old[at].map_or(Cell::Null, |cell| batch.cell(row, cell)),
-        )
+            |at: usize| cells[at].map_or(Cell::Null, |cell| batch.cell(row, cell)),
+        );
+        if let Some(operation) = Operation::from_code(code) {
+            self.moves.remove(&source).into_iter().try_for_each(|mut moves| moves.delete_all(writer))?;
+            return writer.row(place, operation, new, old);
+        }
+        let moves = self.moves.entry(source).or_insert_with(|| {
+            let shape = &writer.sources.list[place].shape;
+            let key = shape.logged().positions(|name| shape.key.iter().any(|key| key == name));
+            Moves::new(place, key.map(|at| (at, self.pads[&source][at])).collect(), shape.logged().count())
+        });
+        match code.first().map(|&code| char::from(code)) {
+            Some(LEAVES) => moves.leave(old, writer),
+            Some(ARRIVES) => moves.arrive(new, old, writer),
+            _ => Err(malformed()),
+        }
+    }
+
+    fn end_transaction(&mut self, writer: &mut Writer<'_>) -> Result<()> {
+        self.moves.drain().try_for_each(|(_, mut moves)| moves.delete_all(writer))
     }
 
     fn tidy(&self) -> Option<String> {

@@ -2,6 +2,7 @@
 
 mod definition;
 mod layout;
+mod moves;
 
 use super::staged::{self, SIGNALS, Stride};
 use super::{Attachment, Backlog, Log, Method, Verdict};

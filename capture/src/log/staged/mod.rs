@@ -57,6 +57,9 @@ pub trait Layout {
         place: Option<usize>,
         writer: &mut Writer<'_>,
     ) -> Result<()>;
+    fn end_transaction(&mut self, _writer: &mut Writer<'_>) -> Result<()> {
+        Ok(())
+    }
     /// Clears away what deleting has left behind.
     fn tidy(&self) -> Option<String>;
 }

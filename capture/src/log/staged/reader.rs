@@ -145,6 +145,7 @@ impl Reader {
         }
         ready.rows.iter().try_for_each(|row| self.emit(&row.row, places, writer))?;
         self.taken.extend(ready.rows.iter().map(|row| (row.number, row.row.stage)));
+        self.tables.layout.end_transaction(writer)?;
         writer.end(self.offset);
         Ok(())
     }

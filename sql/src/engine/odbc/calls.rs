@@ -32,15 +32,18 @@ unsafe extern "system" {
     ) -> SqlReturn;
 }
 
-/// Has IBM's driver speak UTF-8, whatever the locale.
+/// Has drivers speak UTF-8, whatever the locale.
 ///
 /// # Panics
 ///
 /// If it is not called from the main thread. No other may have been started.
 pub fn prepare_process() {
     assert_eq!(std::thread::current().name(), Some("main"));
-    // SAFETY: no other thread reads the environment yet.
-    unsafe { std::env::set_var("DB2CODEPAGE", "1208") };
+    // SAFETY: no other thread reads the environment or the locale yet.
+    unsafe {
+        std::env::set_var("DB2CODEPAGE", "1208");
+        libc::setlocale(libc::LC_CTYPE, c"C.UTF-8".as_ptr());
+    }
 }
 
 /// odbc-api panics if a driver refuses to let go, as it may of a lost connection.

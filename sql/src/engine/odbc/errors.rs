@@ -32,7 +32,8 @@ pub(super) fn driver_error(record: &Record) -> Error {
         ("42501" | "42502", _) => (Setup, Some("GRANT this user the missing privilege")),
         ("57033" | "57014" | "57019" | "57P01" | "55032" | "58009" | "HYT00" | "HYT01", _) => (Outage, None),
         _ => match &state[..2.min(state.len())] {
-            "08" | "40" => (Outage, None),
+            "08" => (Outage, Some("see that the server is running, and check the host, port and TLS options")),
+            "40" => (Outage, None),
             "01" | "09" | "21" | "22" | "23" | "27" | "44" => (Refused, None),
             _ => (Setup, None),
         },

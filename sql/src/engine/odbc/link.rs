@@ -5,7 +5,7 @@ use super::calls::{Connection, Listing, Statement};
 use super::types;
 use crate::data::{Batch, Cell, Kind, Row, Value};
 use crate::engine::{Reply, Sql};
-use crate::{Error, Result};
+use crate::{Error, Result, sql};
 use foldhash::HashMap;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
@@ -31,6 +31,12 @@ impl Link {
     pub(super) fn open(connection_string: &str) -> Result<Self> {
         let connection = Connection::open(connection_string)?;
         let mut link = Self { prepared: HashMap::default(), connection, offset: Offset::UTC };
+        // The parameter goes as UTF-16, and comes back in the driver's code page.
+        let echo =
+            link.values(&sql!("VALUES (CAST(? AS VARCHAR(8)))", "é")).and_then(|mut echo| echo.rows[0].get::<String>());
+        if echo.is_ok_and(|echo| echo != "é") {
+            return Err(Error::setup("the driver does not return text as UTF-8", "set its client encoding to UTF-8"));
+        }
         let local: jiff::Timestamp = link.value("VALUES (CURRENT_TIMESTAMP)")?;
         let quarters = (local.duration_since(jiff::Timestamp::now()).as_secs_f64() / 900.0).round();
         link.offset = Offset::from_seconds(quarters as i32 * 900).unwrap_or(Offset::UTC);

@@ -12,7 +12,7 @@ use super::link::Link;
 use super::types;
 use crate::data::{Column, Form, Kind, Table, TableName, quote};
 use crate::engine::Session;
-use crate::{Error, Result, sql};
+use crate::{Result, sql};
 use itertools::Itertools;
 
 /// Begins the name of each trigger that Capture puts on a table.
@@ -46,12 +46,6 @@ pub(super) fn is_luw(product: &str) -> bool {
 pub(super) fn settle(link: &mut Link, label: &str) -> Result<String> {
     link.values(&WAIT_FOR_LOCKS.into())?;
     link.values(&sql!("CALL SYSPROC.WLM_SET_CLIENT_INFO(NULL, NULL, ?, NULL, NULL)", label))?;
-    // The parameter goes as UTF-16, and comes back in the driver's code page.
-    let echo =
-        link.values(&sql!("VALUES (CAST(? AS VARCHAR(8)))", "é")).and_then(|mut echo| echo.rows[0].get::<String>());
-    if echo.is_ok_and(|echo| echo != "é") {
-        return Err(Error::setup("the driver does not return text as UTF-8", "set DB2CODEPAGE=1208 for it"));
-    }
     link.value::<String>("VALUES (CURRENT SCHEMA)").map(|schema| schema.trim_end().to_owned())
 }
 

@@ -130,7 +130,7 @@ impl Trials<'_> {
 
     fn remove(&mut self) -> Result<bool> {
         let triggers = ["I", "A", "B"].map(|name| format!("DROP TRIGGER @.{}{name}", super::CAPTURE_TRIGGER));
-        let tables = ["C", "T", "S", "V"].map(|name| format!("DROP TABLE @.{name}"));
+        let tables = ["C", "T", "S"].map(|name| format!("DROP TABLE @.{name}"));
         for drop in triggers
             .iter()
             .chain(&tables)
@@ -214,17 +214,23 @@ impl Trials<'_> {
 
     /// With a NULL and a second copy around it, so that a wrong width of lengths shows.
     fn round_trip(&mut self, declared: &str, value: &str) -> Result<bool> {
-        self.run(&["DROP TABLE @.V"]).ok();
-        self.run(&[&format!("CREATE TABLE @.V (N INTEGER, V {declared})")])?;
-        let columns = self.table("V")?.columns;
+        // A statement that is prepared for one type is not used for the next.
+        let name = format!("V{}", fastrand::u32(..));
+        self.run(&[&format!("CREATE TABLE @.{name} (N INTEGER, V {declared})")])?;
+        let outcome = self.write_and_read(&name, value);
+        self.run(&[&format!("DROP TABLE @.{name}")]).and(outcome)
+    }
+
+    fn write_and_read(&mut self, name: &str, value: &str) -> Result<bool> {
+        let columns = self.table(name)?.columns;
         let (field, dialect) = (Field { column: columns[1].clone(), encoding: Encoding::Text }, self.db.dialect());
         let value = if super::is_large(&field.column) && !super::is_xml(&field.column) {
             value.repeat(100_000)
         } else {
             value.to_owned()
         };
-        self.insert("V", columns, &[Some("1"), Some(&value), Some("2"), None, Some("3"), Some(&value)])?;
-        let query = self.named(&format!("SELECT {}, N FROM @.V ORDER BY N", dialect.select("V", &field)));
+        self.insert(name, columns, &[Some("1"), Some(&value), Some("2"), None, Some("3"), Some(&value)])?;
+        let query = self.named(&format!("SELECT {}, N FROM @.{name} ORDER BY N", dialect.select("V", &field)));
         let read = self.db.run(&[Step::Read(query.into())])?.remove(0).batch;
         let is_same = |row| matches!(read.cell(row, 0), Cell::Value(cell) if dialect.decode(cell, &field) == dialect.decode(value.as_bytes(), &field));
         Ok(read.len() == 3 && is_same(0) && read.cell(1, 0) == Cell::Null && is_same(2))
