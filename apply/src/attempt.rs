@@ -11,7 +11,8 @@ use crate::target::Target;
 use crate::target::indexes::restore_indexes;
 use crate::target::tables::{create_missing_targets, own_copies};
 use capply_sql::control::lease::Lease;
-use capply_sql::control::progress::{self, Fence, TableCopy};
+use capply_sql::control::progress::{self, Checkpoint, Fence, TableCopy};
+use capply_sql::control::refresh::Log;
 use capply_sql::control::subscription::{self, Activation, Existing, Member, MemberState, Set};
 use capply_sql::control::{Keeper, Part, Schema, registration};
 use capply_sql::data::{Position, TableName};
@@ -19,6 +20,7 @@ use capply_sql::engine::Session;
 use capply_sql::{Error, ErrorKind, Link, Result, Server, Stop};
 use foldhash::HashMap;
 use jiff::Timestamp;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -39,6 +41,8 @@ pub struct Attempt<'a> {
     pub stop: Stop,
     lease: &'a Lease,
     options: &'a Options<'a>,
+    /// The rows that a load has read and expects, while it does.
+    loaded: Mutex<Option<LoadProgress>>,
 }
 
 /// What outlasts an attempt.
@@ -50,16 +54,22 @@ pub struct Memory {
     /// When a run that is to end began.
     began: Option<Timestamp>,
     small_steps: Option<SmallSteps>,
+    /// The target refused a refresh row by row, so the next replaces its tables in one transaction.
+    pub reloads_whole: bool,
 }
 
 impl Memory {
     /// Has the next attempts commit less at a time, for a while. Tells whether they can.
     pub fn take_smaller_steps(&mut self) -> bool {
         const FIRST_STEP: usize = 4096;
-        let last = self.small_steps.filter(|steps| Instant::now() < steps.until).map(|steps| steps.changes);
+        let last = self.step();
         let changes = last.map_or(FIRST_STEP, |changes| changes.div_ceil(4));
         self.small_steps = Some(SmallSteps { changes, until: Instant::now() + Duration::from_secs(600) });
-        self.load_time.is_zero() && last != Some(changes)
+        last != Some(changes)
+    }
+
+    pub fn step(&self) -> Option<usize> {
+        self.small_steps.filter(|steps| Instant::now() < steps.until).map(|steps| steps.changes)
     }
 }
 
@@ -79,7 +89,18 @@ impl<'a> Attempt<'a> {
         }
         let (source, target) = (options.servers.named(&set.source_server)?, options.servers.named(&set.target_server)?);
         let schema = Schema::named(&set.capture_schema, source.dialect())?;
-        Ok(Self { set, control: &options.control, schema, source, target, delay, stop: stop.child(), lease, options })
+        Ok(Self {
+            set,
+            control: &options.control,
+            schema,
+            source,
+            target,
+            delay,
+            stop: stop.child(),
+            lease,
+            options,
+            loaded: Mutex::default(),
+        })
     }
 
     pub fn label(&self) -> String {
@@ -87,6 +108,7 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn show(&self, progress: Option<LoadProgress>) {
+        *self.loaded.lock().expect("no holder panics") = progress;
         (self.options.show_load)(&self.set.id, progress);
     }
 
@@ -94,13 +116,23 @@ impl<'a> Attempt<'a> {
     pub fn run(mut self, control: &mut Link, memory: &mut Memory) -> Result<()> {
         let mut opened = self.open(control)?;
         self.schema = Schema::of_source(&mut *opened.source, &self.set.capture_schema)?;
+        if control.with(|db| self.take_requests(&mut *opened.source, db, &opened.members))? {
+            return Err(Error::stale("a refresh was asked for"));
+        }
         let (reporter, is_over, waker) = (Reporter::new(&self), AtomicBool::new(false), std::thread::current());
         let (schema, defined) = (Schema::asn(self.control.dialect()), outline(&opened.members));
         let mut next_look = Instant::now();
-        let watch_members = |db: &mut dyn Session| {
-            let started = Instant::now();
+        let watch_members = |db: &mut dyn Session, source: &mut Link| {
+            let (started, loaded) = (Instant::now(), *self.loaded.lock().expect("no holder panics"));
+            if let Some(LoadProgress { done, expected }) = loaded
+                .filter(|_| !self.target.dialect().capabilities().single_writer || self.schema.keeper() == Keeper::Us)
+            {
+                source
+                    .with(|source| Log::of(self.set, (source, &self.schema), db).report("running", (done, expected)))?;
+            }
             if started >= next_look {
-                if outline(&subscription::members_with_columns(db, &schema, &self.set.id)?) != defined {
+                let members = subscription::members_with_columns(db, &schema, &self.set.id)?;
+                if outline(&members) != defined || source.with(|source| self.take_requests(source, db, &members))? {
                     self.stop.request();
                 }
                 next_look = started + started.elapsed() * WATCH_SHARE;
@@ -109,7 +141,7 @@ impl<'a> Attempt<'a> {
         };
         std::thread::scope(|scope| {
             let work = scope.spawn(|| {
-                let outcome = self.work(opened, memory, &reporter).inspect_err(|error| self.mark_gap(error));
+                let outcome = self.work(opened, memory, &reporter).map_err(|error| self.note_gap(error));
                 is_over.store(true, Ordering::SeqCst);
                 waker.unpark();
                 outcome
@@ -170,7 +202,8 @@ impl<'a> Attempt<'a> {
             Err(error) if error.kind() == ErrorKind::Gap => Ok(false),
             outcome => outcome.map(|_| true),
         };
-        if let Some(loader) = Loader::new(self, &members, &fence, &mut *target, &copies, can_replay)? {
+        let mut loader = Loader::new(self, &members, &fence, &mut *target, &copies, memory, can_replay)?;
+        if loader.is_some() {
             // Two addresses may lead to one database that has no identity of its own.
             let pairs = members.list.iter().map(|member| (&member.table().name, &member.target.name));
             refuse_same_table(
@@ -178,30 +211,91 @@ impl<'a> Attempt<'a> {
                 target.dialect(),
                 pairs,
             )?;
-            drop(source);
-            let (since, mut control) = (Timestamp::now(), Link::new(self.control, &self.lease.label()));
-            control.with(|db| report::loading(db, set))?;
-            let outcome = loader.run(target, position);
-            memory.load_time = Timestamp::now().duration_since(since).unsigned_abs();
-            // The next attempt would clear it away too, but may be long in coming.
-            let (tables, rows) = outcome.inspect_err(|_| drop(self.clear_away_load(&mut control)))?;
-            control.with(|db| report::loaded(db, set, since, &tables, rows))?;
-            return Err(Error::stale("the set has been loaded"));
         }
-        let captured = members.list.iter().enumerate().filter(|(_, member)| member.definition.is_captured());
-        let copies: Vec<_> =
-            captured.map(|(place, member)| Ok((place, copy_of(member, &copies)?))).collect::<Result<_>>()?;
-        if copies.is_empty() {
-            reporter.committed(position, Tally::default());
-            let idle = || {
-                self.stop.sleep(next_refresh.saturating_duration_since(Instant::now())).and(Err(Error::stale("idle")))
-            };
-            return if is_to_end { Ok(()) } else { idle() };
+        let is_flowing = |(_, member): &(_, &member::Member)| {
+            member.definition.is_captured() && member.definition.state != MemberState::New
+        };
+        let flowing = members
+            .list
+            .iter()
+            .enumerate()
+            .filter(is_flowing)
+            .map(|(place, member)| Ok((place, copy_of(member, &copies)?)));
+        let feed = flowing.collect::<Result<Vec<_>>>().and_then(|copies| {
+            let is_wanted =
+                !copies.is_empty() && loader.as_mut().is_none_or(|loader| !is_to_end && loader.step_aside());
+            is_wanted.then(|| Changes::open(source, (set, schema, &members), &copies, position)).transpose()
+        });
+        let until = Until { goal: memory.goal, refresh: Some(next_refresh).filter(|_| !is_to_end && loader.is_none()) };
+        let small_steps = memory.small_steps;
+        let follow = |mut feed: Changes<'_>, target| {
+            feed.small_steps = small_steps;
+            cycle::run(self, &members, feed, Target::new(target, &members, &fence, position), until, reporter)
+        };
+        match (loader, feed) {
+            (None, Ok(None)) => {
+                reporter.committed(position, Tally::default());
+                let idle = || {
+                    self.stop
+                        .sleep(next_refresh.saturating_duration_since(Instant::now()))
+                        .and(Err(Error::stale("idle")))
+                };
+                if is_to_end { Ok(()) } else { idle() }
+            }
+            (None, Ok(Some(feed))) => follow(feed, target),
+            (None, Err(error)) => Err(error),
+            // A member with a gap must not keep another from being loaded.
+            (Some(loader), Ok(None) | Err(_)) => self.load(loader, target, position, memory),
+            (Some(loader), Ok(Some(feed))) => std::thread::scope(|scope| {
+                reporter.hold_back();
+                let db = self.connect_to_write()?;
+                let following = scope.spawn(|| follow(feed, db));
+                let loaded = self.load(loader, target, position, memory);
+                self.stop.request();
+                first_cause([loaded, following.join().expect("a cycle does not panic")])
+            }),
         }
-        let mut feed = Changes::open(source, (set, schema, &members), &copies, position)?;
-        feed.small_steps = memory.small_steps;
-        let until = Until { goal: memory.goal, refresh: Some(next_refresh).filter(|_| !is_to_end) };
-        cycle::run(self, &members, feed, Target::new(target, &members, &fence, position), until, reporter)
+    }
+
+    pub fn connect_to_write(&self) -> Result<Box<dyn Session>> {
+        let mut db = self.target.connect_as(&self.label(), &self.stop)?;
+        db.act_as_replica(!self.set.fire_triggers).map(|_| db)
+    }
+
+    /// Ends the attempt.
+    fn load(
+        &self,
+        loader: Loader<'_>,
+        target: Box<dyn Session>,
+        position: Checkpoint,
+        memory: &mut Memory,
+    ) -> Result<()> {
+        let (set, since, tables, mends) = (self.set, Timestamp::now(), loader.definitions(), loader.mends());
+        let (mut control, mut source) =
+            (Link::new(self.control, &self.lease.label()), Link::new(&self.source, &self.lease.label()));
+        control.with(|db| report::loading(db, set))?;
+        let mut log = |note: &dyn Fn(&mut Log<'_>) -> Result<()>| {
+            control.with(|control| source.with(|source| note(&mut Log::of(set, (source, &self.schema), control))))
+        };
+        log(&|log| log.unanswered(tables.iter().copied()).and_then(|requests| log.answer(&requests, "running")))?;
+        let outcome = loader.run(target, position);
+        memory.load_time = Timestamp::now().duration_since(since).unsigned_abs();
+        memory.reloads_whole = mends && outcome.as_ref().is_err_and(Error::is_about_a_row);
+        match outcome {
+            Ok(rows) => {
+                log(&|log| log.report("done", (rows, rows)))?;
+                control.with(|db| report::loaded(db, set, since, &tables, rows))?;
+                Err(Error::stale("the set has been loaded"))
+            }
+            Err(_) if memory.reloads_whole => Err(Error::stale("the target refuses the rows in that order")),
+            Err(error) => {
+                error.is_lasting().then(|| log(&|log| log.report("failed", (0, 0))));
+                // The next attempt would do this too, but may be long in coming.
+                self.stop.request();
+                self.restore_indexes(&mut control).ok();
+                Err(error)
+            }
+        }
     }
 
     fn compile(
@@ -230,22 +324,27 @@ impl<'a> Attempt<'a> {
     }
 
     /// Some gaps show only when their rows are read, so the next load must be told.
-    fn mark_gap(&self, error: &Error) {
-        if error.kind() == ErrorKind::Gap {
-            let mark = progress::mark_gap(&Schema::asn(self.target.dialect()), &self.set.id, error.target());
-            // Without the mark, the gap is found again.
-            self.target.connect().and_then(|mut db| db.execute(mark)).ok();
+    fn note_gap(&self, error: Error) -> Error {
+        if error.kind() != ErrorKind::Gap {
+            return error;
         }
+        let mark = progress::mark_gap(&Schema::asn(self.target.dialect()), &self.set.id, error.target());
+        // Without the mark, the gap is found again.
+        self.target.connect().and_then(|mut db| db.execute(mark)).ok();
+        if self.set.refreshes_on_gap && !self.set.blocks_refreshes && self.mend_gap(&error).unwrap_or(false) {
+            return Error::new(ErrorKind::Outage, format!("{}; refreshing, as --on-gap asks", error.cause()));
+        }
+        error
     }
 
-    fn clear_away_load(&self, control: &mut Link) -> Result<()> {
+    fn restore_indexes(&self, control: &mut Link) -> Result<()> {
         let db = &mut *self.target.connect()?;
         self.lease.clear_way(db, Some(&self.label()))?;
         control.with(|control| self.lease.confirm(control))?;
         progress::copies(db)?
             .iter_mut()
             .filter(|copy| copy.set == self.set.id)
-            .try_for_each(|copy| restore_indexes(db, copy))
+            .try_for_each(|copy| restore_indexes(db, copy, true))
     }
 }
 

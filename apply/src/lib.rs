@@ -4,6 +4,7 @@
 //! target commits them with its position. No engine is named here.
 
 mod attempt;
+mod compare;
 mod cycle;
 mod feed;
 mod load;
@@ -11,11 +12,13 @@ mod member;
 mod pipe;
 mod plan;
 mod qualifiers;
+mod refresh;
 mod report;
 mod run;
 mod schedule;
 mod target;
 
+pub use compare::{Comparer, Comparison, Finding};
 pub use member::create::{Ddl, refuse_long_names, run_ddl, target_ddl};
 pub use member::define::{Names, carry_name, default_columns, default_target};
 pub use member::{

@@ -68,6 +68,7 @@ impl<'a> Pruner<'a> {
         let (schema, now) = (self.schema, db.now()?);
 
         let expired = chunk::whole_before(db, schema, ago(now, parameters.retention))?.unwrap_or_default().position;
+        let expired = readers::held_at(db, schema)?.map_or(expired, |held| held.min(expired));
         let mut applied: HashMap<TableName, Position> = HashMap::default();
         for reader in readers::list(db, schema, None)? {
             let least = applied.entry(reader.source).or_insert(reader.applied);

@@ -62,8 +62,9 @@ fn adopt_release_adopt(rig: &mut Rig, style: Style) {
     ibm.change(&rig.source, "T", &[Insert(4, 40), Delete(1)]);
     rig.target.run("INSERT INTO t VALUES (4, 40, 'about 4'); DELETE FROM t WHERE id = 1");
     ibm.change(&rig.source, "T", &[Update(2, 2, 21)]);
+    rig.target.run("INSERT INTO ibmsnap_appparms VALUES ('Q1', 0, 1, 'N', 'Y', 'N')");
     let objects = rig.target.objects();
-    rig.cli.run("set adopt S1 --dry-run").mentions(&["can be adopted", "MAX_SYNCH_MINUTES"]);
+    rig.cli.run("set adopt S1 --dry-run").mentions(&["can be adopted", "MAX_SYNCH_MINUTES", "ASNDONE"]);
     assert_eq!(rig.target.objects(), objects);
     rig.cli.run("set adopt S1");
     rig.cli.fails("set adopt S1", &["already"]);

@@ -11,6 +11,7 @@ const T: &str = "CREATE TABLE t(id integer PRIMARY KEY, v integer); INSERT INTO 
 pub fn add(suite: &mut Suite) {
     suite.add_each(FROM_DB2, values_arrive_whole, [("four_bytes", Width::Four), ("eight_bytes", Width::Eight)]);
     suite.add(PG_TO_DB2, postgres_values_arrive_or_stop_the_set);
+    suite.add(PG_TO_DB2, keyless_target_with_its_own_columns_is_refused);
     suite.add(FROM_DB2, padded_keys_find_their_rows);
     suite.add(FROM_DB2, identity_and_generated_columns_keep_their_values);
     suite.add_each(
@@ -158,4 +159,10 @@ fn check_tries_each_assumption_and_leaves_nothing(rig: &mut Rig) {
     assert!(expected.iter().all(|subject| failed.iter().any(|line| line.contains(subject))), "{report}");
     assert!(report.matches("ok  ").count() > 15, "{report}");
     assert_eq!(rig.source.objects(), objects);
+}
+
+fn keyless_target_with_its_own_columns_is_refused(rig: &mut Rig) {
+    rig.source.run("CREATE TABLE n(v integer)");
+    rig.target.run("CREATE TABLE n(v integer, note varchar(9))");
+    rig.cli.fails(&rig.replicate_command("--once"), &["--key"]);
 }

@@ -9,6 +9,7 @@ mod chaos;
 mod choice_traps;
 mod columns;
 mod commands;
+mod compare;
 mod control_tables;
 mod crashes;
 mod db2_engine;
@@ -33,6 +34,7 @@ mod purges;
 mod random_choices;
 mod random_workload;
 mod recipes;
+mod refresh;
 mod refusals;
 mod security;
 mod shape_changes;
@@ -59,6 +61,7 @@ fn main() -> ExitCode {
         choice_traps::add,
         columns::add,
         commands::add,
+        compare::add,
         control_tables::add,
         crashes::add,
         db2_engine::add,
@@ -82,6 +85,7 @@ fn main() -> ExitCode {
         random_choices::add,
         random_workload::add,
         recipes::add,
+        refresh::add,
         refusals::add,
         security::add,
         shape_changes::add,

@@ -75,6 +75,9 @@ fn missing_driver_is_explained(rig: &mut Rig) {
         &format!("check {url}?driver={}", rig.cli.path("libdb2.so").display()),
         &["libdb2.so", "install the driver"],
     );
+    for options in [":user=app;password=hunter2;", "?Security=SSL;PWD=hunter2"] {
+        rig.cli.attempt(&format!("check {url}{options}")).exits_with(2);
+    }
     rig.cli.fails("check `odbc:Driver={No Such};PWD=hunter2`", &["No Such", "install the driver"]);
     assert!(!rig.cli.output().contains("hunter2"));
 }

@@ -15,6 +15,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(both, status_shows_staging_and_unregister_ends_it);
     suite.add(both, dropped_trigger_is_a_gap);
     suite.add(PG_BY_TRIGGERS, open_transaction_holds_up_no_other);
+    suite.add(PG_BY_TRIGGERS, change_that_a_trigger_overtakes_is_a_gap);
     suite.add(DB2_TO_PG, truncate_is_a_gap);
     suite.add(FROM_DB2.in_both_modes(), one_statement_shifts_keys_and_unique_values);
     suite.add(DB2_TO_PG, keyless_table_that_changes_under_its_load_is_a_gap);
@@ -144,4 +145,16 @@ fn load_that_mixes_moments_meets_constraints(rig: &mut Rig) {
     apply.resume().finish().succeeds();
     rig.cli.run("set alter S1 --mode ordered");
     rig.change("INSERT INTO c VALUES (1, 1)");
+}
+
+fn change_that_a_trigger_overtakes_is_a_gap(rig: &mut Rig) {
+    rig.replicate(
+        "CREATE TABLE t(id integer PRIMARY KEY, v integer, n integer); INSERT INTO t VALUES (1, 0, 0), (2, 0, 0);
+         CREATE FUNCTION count_up() RETURNS trigger LANGUAGE plpgsql
+         AS 'BEGIN UPDATE t SET n = n + 1 WHERE id >= new.id; RETURN NULL; END';
+         CREATE TRIGGER count_up AFTER UPDATE OF v ON t FOR EACH ROW EXECUTE FUNCTION count_up()",
+    );
+    rig.change("UPDATE t SET v = 1 WHERE id = 1; UPDATE t SET v = 2 WHERE id = 2");
+    rig.source.run("UPDATE t SET v = 3");
+    rig.assert_stops(&["gap", "a trigger changed"]);
 }

@@ -124,7 +124,12 @@ pub enum Command {
         /// Only in this set
         #[arg(long)]
         set: Option<String>,
+        /// Why, for the refresh log
+        #[arg(long)]
+        comment: Option<String>,
     },
+    /// Compare targets with their sources while both are written; exit with 3 if they differ
+    Compare(Compare),
     /// Take out all that capply put into a database; its user tables stay
     Remove {
         server: String,
@@ -159,6 +164,25 @@ pub struct Replicate {
     pub schema: CaptureSchema,
     #[command(flatten)]
     pub options: SetOptions,
+}
+
+#[derive(Args)]
+pub struct Compare {
+    pub set: Option<String>,
+    /// The source's or the target's name
+    #[arg(value_name = "TABLE")]
+    pub tables: Vec<String>,
+    /// Only sets with this Apply qualifier
+    #[arg(long)]
+    pub qual: Option<String>,
+    /// Mend the rows that differ, and clear the out-of-sync mark
+    #[arg(long)]
+    pub repair: bool,
+    /// How many rows of each table to name
+    #[arg(long, default_value = "20")]
+    pub limit: usize,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(Subcommand)]
@@ -217,6 +241,14 @@ pub enum SetCommand {
     Start(SetName),
     /// Have Apply leave a set alone; its changes are kept until the retention limit
     Stop(SetName),
+    /// Keep a set's changes at the source beyond the retention limit
+    Hold {
+        #[command(flatten)]
+        set: SetName,
+        /// Let the limit apply again
+        #[arg(long)]
+        off: bool,
+    },
     /// Delete a set; its target tables stay
     Drop {
         #[command(flatten)]
@@ -263,6 +295,12 @@ pub struct SetOptions {
     /// Let the target's triggers and foreign keys act on what Apply writes
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     pub fire_triggers: Option<bool>,
+    /// What to do when changes are lost [default: stop]
+    #[arg(long, value_parser = ["stop", "refresh"])]
+    pub on_gap: Option<String>,
+    /// Whether refreshes reach this set's target [default: allow]
+    #[arg(long, value_parser = ["allow", "block"])]
+    pub refresh: Option<String>,
 }
 
 #[derive(Args, Clone, Copy)]

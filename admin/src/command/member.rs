@@ -4,6 +4,7 @@ use crate::define::member::Addition;
 use crate::define::set::OpenSet;
 use crate::define::tables::{self, Pattern};
 use crate::output::say;
+use capply_sql::control::refresh::Log;
 use capply_sql::control::subscription::{self, Existing, Member};
 use capply_sql::{Error, Result};
 use itertools::Itertools;
@@ -64,7 +65,7 @@ fn add(
 }
 
 /// A pattern means the members with such sources, or else those with such targets.
-fn choose(open: &mut OpenSet, patterns: &[String]) -> Result<Vec<Member>> {
+pub(super) fn choose(open: &mut OpenSet, patterns: &[String]) -> Result<Vec<Member>> {
     let (members, mut chosen) = (open.members()?, Vec::<Member>::new());
     for pattern in Pattern::parse_all(patterns)? {
         let (source, target) = (&*open.source, &*open.target);
@@ -97,22 +98,46 @@ fn drop(context: &mut Context, members: &Members) -> Result<()> {
     Ok(())
 }
 
-pub fn refresh(context: &mut Context, source: &str, patterns: &[String], set: Option<&str>) -> Result<()> {
+pub fn refresh(
+    context: &mut Context,
+    source: &str,
+    patterns: &[String],
+    only: Option<&str>,
+    comment: Option<&str>,
+) -> Result<()> {
     let (source, mut control) = (context.servers.resolve(source)?, context.control()?);
     let mut sets = Vec::new();
-    for set in control.sets_like(set, None)?.into_iter().filter(|set| set.source_server == source.name) {
+    for set in control.sets_like(only, None)?.into_iter().filter(|set| set.source_server == source.name) {
         sets.push((subscription::members_with_columns(&mut *control.db, &control.schema, &set.id)?, set));
     }
     let read = sets.iter().flat_map(|(members, _)| members).map(|member| member.source.clone()).collect_vec();
     let chosen =
         tables::choose(patterns, &read, &*source.connect()?, &format!("that a set reads from {}", source.name))?;
+    let mut logged = Vec::new();
     for (mut members, set) in sets {
         members.retain(|member| chosen.contains(&member.source));
-        if !members.is_empty() {
-            let id = set.id.clone();
-            OpenSet::open(&context.servers, Control::open(control.server.clone())?, set)?.reload(context, &members)?;
-            members.iter().for_each(|member| say(format_args!("set {id} will load {} again", member.target)));
+        if members.is_empty() {
+            continue;
         }
+        let mut open = OpenSet::open(&context.servers, Control::open(control.server.clone())?, set)?;
+        open.renew_registrations(&members)?;
+        let mut log = Log::of(&open.set, (&mut *open.source, &open.capture_schema), &mut *open.control.db);
+        for request in members.iter().map(|member| (member.source.clone(), open.set.capture_schema.clone())) {
+            if only.is_some() || !logged.contains(&request) {
+                log.request(&request.0, comment, only.is_none())?;
+                logged.push(request);
+            }
+        }
+        let id = open.set.id.clone();
+        if open.set.blocks_refreshes {
+            log.unanswered(members.iter()).and_then(|requests| log.answer(&requests, "blocked"))?;
+            say(format_args!(
+                "set {id} blocks refreshes; `capply set alter {id} --refresh allow` lets the next one through"
+            ));
+            continue;
+        }
+        open.reload(context, &members)?;
+        members.iter().for_each(|member| say(format_args!("set {id} will load {} again", member.target)));
     }
     Ok(())
 }

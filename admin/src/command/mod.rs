@@ -1,5 +1,6 @@
 //! One file for each noun of the command line.
 
+mod compare;
 mod database;
 mod demo;
 mod load;
@@ -36,6 +37,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
             return database::check(context, &server, role.map(Into::into), format);
         }
         Command::Status { watch, format } => return status::show(context, watch, format),
+        Command::Compare(arguments) => return compare::run(context, &arguments),
         Command::Demo { dir } => demo::run(&dir),
         Command::Replicate(arguments) => replicate::run(context, &arguments),
         Command::Server(command) => server::run(context, &command),
@@ -50,7 +52,9 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         Command::Capture { source, schema, once, cold } => program::capture(context, &source, &schema, once, cold),
         Command::Apply { qual, once } => program::apply(context, qual.as_deref(), once),
         Command::Wait { set, qual, timeout } => status::wait(context, set.as_deref(), qual.as_deref(), timeout),
-        Command::Refresh { source, tables, set } => member::refresh(context, &source, &tables, set.as_deref()),
+        Command::Refresh { source, tables, set, comment } => {
+            member::refresh(context, &source, &tables, set.as_deref(), comment.as_deref())
+        }
         Command::Remove { server, yes } => database::remove(context, &server, yes),
     }
     .map(|()| Outcome::Done)

@@ -39,6 +39,16 @@ pub fn run(context: &mut Context, command: &SetCommand) -> Result<()> {
             set::drop(&context.servers, &mut control, &dropped, *force)
                 .map(|()| say(format_args!("dropped set {}", dropped.id)))
         }
+        SetCommand::Hold { set: name, off } => {
+            let held = context.control()?.set(name)?;
+            set::hold(&context.servers, &held, !off)?;
+            say(format_args!(
+                "the changes for set {} are kept {}",
+                held.id,
+                if *off { "up to the retention limit" } else { "until it has them" }
+            ));
+            Ok(())
+        }
         SetCommand::Adopt { set, dry_run } => adoption::adopt(context, set, *dry_run),
         SetCommand::Release(name) => {
             let mut control = context.control()?;

@@ -63,6 +63,14 @@ fn say_status(status: &Status) {
     }
     for set in &status.sets {
         set.error.iter().for_each(|error| say(format_args!("\nset {}: {error}", set.name)));
+        if let Some(seconds) = set.seconds_until_gap.filter(|_| set.state != "replicating") {
+            let left = SignedDuration::from_mins(seconds as i64 / 60);
+            say(format_args!(
+                "\nset {0}: in {left:#}, retention pruning makes a gap; `capply set hold {0}` prevents that",
+                set.name
+            ));
+        }
+        set.held.then(|| say(format_args!("\nset {} is held: the source keeps its changes without limit", set.name)));
         for member in set.members.iter().filter(|member| member.out_of_sync) {
             let MemberStatus { target, reworked, reload, .. } = member;
             say(format_args!(

@@ -149,7 +149,7 @@ impl OpenSet {
         Err(Error::setup(cause, "change those settings, or leave this set to IBM's Apply under another qualifier"))
     }
 
-    /// What will be done otherwise than IBM's Apply does it, with no difference to the rows.
+    /// What will be done otherwise than IBM's Apply does it.
     fn differences(&mut self, members: &[Member]) -> Result<Vec<String>> {
         let Control { db, schema, .. } = &mut self.control;
         let query = self
@@ -166,6 +166,17 @@ impl OpenSet {
                 format!("{setting} is not honoured: commits are sized by memory, and hold whole transactions")
             })
             .collect_vec();
+        let query = sql!(
+            schema.sql("SELECT NOTIFY, LOADXIT, SQLERRCONTINUE FROM ASN.IBMSNAP_APPPARMS WHERE APPLY_QUAL = ?"),
+            &self.set.id.qualifier
+        );
+        let exits = db.query_first(query, |row| Ok([row.flag()?, row.flag()?, row.flag()?]))?.unwrap_or_default();
+        let effects = [
+            "NOTIFY is not honoured: ASNDONE is not called",
+            "LOADXIT is not honoured: ASNLOAD is not called",
+            "SQLERRCONTINUE is not honoured: a row that fails stops the set",
+        ];
+        notes.extend(effects.into_iter().zip(exits).filter(|(_, is_set)| *is_set).map(|(effect, _)| effect.to_owned()));
         let new =
             members.iter().filter(|member| member.state == MemberState::New && member.existing == Existing::Replace);
         notes.extend(new.map(|member| format!("{} is new, and will be loaded without ASNLOAD", member.target)));

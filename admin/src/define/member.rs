@@ -111,15 +111,15 @@ impl OpenSet {
         Ok(())
     }
 
-    /// Has Apply load the members again, first renewing any registration that has broken.
+    /// Has Apply load the members again.
     pub fn reload(&mut self, context: &Context, members: &[Member]) -> Result<()> {
-        self.renew_registrations(members)?;
         let statements =
             members.iter().flat_map(|member| member.request_reload(&self.control.schema, &self.set.id)).collect();
         self.store(context, statements)
     }
 
-    pub(super) fn renew_registrations(&mut self, members: &[Member]) -> Result<()> {
+    /// Those that have broken.
+    pub fn renew_registrations(&mut self, members: &[Member]) -> Result<()> {
         let drafts = self.redraft(members, &Choices::default())?;
         let requests = self.requests(&drafts);
         if !requests.is_empty() {

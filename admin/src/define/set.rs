@@ -133,6 +133,8 @@ pub fn define(
         capture_schema: Schema::named(&schema.capture_schema, source.dialect())?.name().to_owned(),
         mode: Mode::Merge,
         fire_triggers: false,
+        refreshes_on_gap: false,
+        blocks_refreshes: false,
         sleep_minutes: 0,
         is_among_ibms: false,
         is_adopted: false,
@@ -145,6 +147,8 @@ pub fn with_options(set: Set, options: &SetOptions) -> Set {
     Set {
         mode: options.mode.map_or(set.mode, Into::into),
         fire_triggers: options.fire_triggers.unwrap_or(set.fire_triggers),
+        refreshes_on_gap: options.on_gap.as_ref().map_or(set.refreshes_on_gap, |choice| choice == "refresh"),
+        blocks_refreshes: options.refresh.as_ref().map_or(set.blocks_refreshes, |choice| choice == "block"),
         ..set
     }
 }
@@ -164,6 +168,18 @@ pub fn alter(servers: &Servers, control: &mut Control, set: &Set) -> Result<()> 
         .commit_all(set.update(&control.schema).into_iter().chain([problem::clear(&control.schema, &set.id.job())]))?;
     nudge(servers, set);
     Ok(())
+}
+
+pub fn hold(servers: &Servers, set: &Set, is_held: bool) -> Result<()> {
+    let db = &mut *servers.named(&set.source_server)?.connect()?;
+    let schema = Schema::of_source(db, &set.capture_schema)?;
+    if schema.keeper() != capply_sql::control::Keeper::Us {
+        return Err(Error::setup(
+            format!("capply's Capture prunes nothing on {}", set.source_server),
+            "raise the RETENTION_LIMIT of the Capture that does",
+        ));
+    }
+    db.commit_all(readers::hold(&schema, set, is_held))
 }
 
 /// Has a running Apply read the set's definition again. Without the target, it still notices within seconds.
@@ -221,7 +237,7 @@ pub fn copies(target: &mut dyn Session) -> Result<Vec<progress::TableCopy>> {
 pub fn forget_copies(target: &mut dyn Session, is_meant: impl Fn(&SetId, &TableName) -> bool) -> Result<()> {
     let schema = Schema::asn(target.dialect());
     for mut copy in copies(target)?.into_iter().filter(|copy| is_meant(&copy.set, &copy.table)) {
-        restore_indexes(target, &mut copy)?;
+        restore_indexes(target, &mut copy, false)?;
         target.execute(copy.delete(&schema))?;
         progress::drop_ledgers(target, &copy.set, [&copy.table].into_iter())?;
     }

@@ -25,6 +25,10 @@ impl OpenSet {
         let tables = self.start_capture(members, None)?;
         // This waits for the writers that began before the signal.
         self.source_server.connect()?.begin_load(&tables.iter().collect_vec(), &mut |_| Ok(()))?;
+        let (schema, id) = (&self.control.schema, &self.set.id);
+        self.control.db.commit_all(members.iter().map(|member| {
+            id.restrict_to(schema, &member.target, sql!("UPDATE ASN.CAPPLY_MEMBER SET FILLED = 'B' WHERE"))
+        }))?;
         for Member { source, target, .. } in members {
             say(format_args!(
                 "now fill {target} from {source}, then run `capply load finish {} {}`",
@@ -36,7 +40,14 @@ impl OpenSet {
     }
 
     pub fn finish_load(&mut self, context: &Context, members: &[Member]) -> Result<()> {
-        if let Some(Member { source, .. }) = members.iter().find(|member| !member.is_awaited()) {
+        let query = sql!("SELECT TARGET_OWNER, TARGET_TABLE FROM ASN.CAPPLY_MEMBER WHERE FILLED = 'B' AND");
+        let begun = self
+            .control
+            .db
+            .query_map(self.set.id.restrict(&self.control.schema, query), capply_sql::data::Row::table_name)?;
+        if let Some(Member { source, .. }) =
+            members.iter().find(|member| !member.is_awaited() || !begun.contains(&member.target))
+        {
             let remedy = format!(
                 "run `capply load begin {} {}`, and only then read the source",
                 self.set.id,

@@ -51,6 +51,9 @@ pub struct SetStatus {
     pub position: Option<String>,
     /// The age of the oldest captured change that it has not applied.
     pub lag_seconds: Option<f64>,
+    /// Until retention pruning takes that change. `None` if nothing waits, or the set is held.
+    pub seconds_until_gap: Option<f64>,
+    pub held: bool,
     pub error: Option<String>,
     pub members: Vec<MemberStatus>,
 }
@@ -123,6 +126,11 @@ fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &Copi
     let running = lease::is_held(db, schema, &job)?;
     let lag_seconds =
         position.filter(|_| is_captured).map(|position| source.age_after(position, &members)).transpose()?.flatten();
+    let (held, retention) = source.retention(set)?;
+    let seconds_until_gap = retention
+        .zip(lag_seconds)
+        .filter(|&(_, lag)| !held && lag > 0.0)
+        .map(|(retention, lag)| (retention - lag).max(0.0));
     let member_status = |member: &subscription::Member| {
         let copy = copies.as_ref().ok().and_then(|copies| copies.get(&member.target));
         MemberStatus {
@@ -132,7 +140,7 @@ fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &Copi
             reworked: copy.map_or(0, |copy| copy.reworked),
             out_of_sync: copy.is_some_and(|copy| copy.out_of_sync_since.is_some()),
             options: options(member),
-            reload: format!("capply refresh {} {} --set {}", set.source_server, member.source.shell_word(), set.id),
+            reload: format!("capply compare {} {} --repair", set.id, member.source.shell_word()),
         }
     };
     Ok(SetStatus {
@@ -155,6 +163,8 @@ fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &Copi
         running,
         position: position.map(|position| position.to_string()),
         lag_seconds,
+        seconds_until_gap,
+        held,
         error: error.map(|error| error.to_string()),
         members: members.iter().map(member_status).collect(),
     })
@@ -224,6 +234,19 @@ impl Source {
         self.status.lag_seconds = global.and_then(|(_, time)| Some(seconds(time?, now)));
         self.problems = entries.into_iter().filter_map(|entry| Some((entry.table, entry.problem?))).collect();
         Ok(())
+    }
+
+    /// Whether the set is held, and for how many seconds changes are kept otherwise.
+    fn retention(&mut self, set: &Set) -> Result<(bool, Option<f64>)> {
+        let Some((db, schema)) = &mut self.link else { return Ok((false, None)) };
+        let query =
+            schema.sql("SELECT RETENTION_LIMIT FROM ASN.IBMSNAP_CAPPARMS WHERE coalesce(AUTOPRUNE, 'Y') <> 'N'");
+        let minutes =
+            db.has_table(&schema.table("IBMSNAP_CAPPARMS"))?.then(|| db.value::<i32>(query)).transpose()?.flatten();
+        Ok((
+            !schema.is_foreign() && capply_sql::control::readers::is_held(&mut **db, schema, set)?,
+            minutes.map(|minutes| 60.0 * f64::from(minutes)),
+        ))
     }
 
     /// How old the first change after `position` is. `None` if the source cannot be asked.

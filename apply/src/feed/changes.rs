@@ -106,8 +106,12 @@ impl<'a> Changes<'a> {
             if !piece.changes.is_empty() || (is_whole && is_owed) {
                 piece.end = is_whole.then_some(reached);
                 if is_whole {
-                    piece.arrivals =
-                        self.joinings.iter_mut().filter_map(|joining| joining.arrive(reached.position)).collect();
+                    let is_level = !self.joinings.iter().any(|joining| joining.is_ahead_of(reached.position));
+                    piece.arrivals = self
+                        .joinings
+                        .iter_mut()
+                        .filter_map(|joining| joining.arrive(reached.position, is_level))
+                        .collect();
                 }
                 (sent, last_sent) = (piece.end, Instant::now());
                 send(piece)?;

@@ -17,6 +17,8 @@ pub struct Joining {
     map_id: String,
     /// The member takes the changes after this. `None` until Capture has come that far.
     pub start: Option<Position>,
+    /// What its copy records as its start. That is later than the granted one after the set has gone back.
+    stored_start: Option<Position>,
     /// Of those, it skips the ones that its load saw.
     pub snapshot: Option<Snapshot>,
     /// Its load holds no change from after this marker, which Capture has met at the position.
@@ -39,7 +41,8 @@ impl Joining {
                 .map(|name| (Marker(name), None)),
             images_from: None,
             map_id: copy.map_id.clone(),
-            start: copy.start,
+            start: None,
+            stored_start: copy.start,
             snapshot: copy.snapshot.clone(),
             is_self_timed: member.registration().is_self_timed(),
             is_start_stored: copy.start.is_some(),
@@ -47,6 +50,10 @@ impl Joining {
                 && copy.start.is_some()
                 && copy.marker.is_none(),
         }
+    }
+
+    pub fn is_ahead_of(&self, position: Position) -> bool {
+        self.is_synchronised && self.stored_start > Some(position)
     }
 
     /// Whether its load may already hold changes that it takes.
@@ -58,11 +65,11 @@ impl Joining {
         self.is_overlapping() && self.marker.as_ref().and_then(|(_, end)| *end).is_none_or(|end| commit <= end)
     }
 
-    /// What is new for the member once the set is at `position`.
-    pub fn arrive(&mut self, position: Position) -> Option<Arrival> {
+    /// What is new for the member once the set is at `position`. `is_level` says that no copy is ahead of that.
+    pub fn arrive(&mut self, position: Position, is_level: bool) -> Option<Arrival> {
         let start = self.start.filter(|&start| !self.is_synchronised && start <= position)?;
-        self.marker.take_if(|(_, end)| end.is_some_and(|end| position >= end));
-        self.is_synchronised = self.marker.is_none();
+        self.marker.take_if(|(_, end)| is_level && end.is_some_and(|end| position >= end));
+        self.is_synchronised = is_level && self.marker.is_none();
         self.snapshot.take_if(|_| self.is_synchronised);
         let is_news = !std::mem::replace(&mut self.is_start_stored, true) || self.is_synchronised;
         is_news.then_some(Arrival { member: self.member, start, is_synchronised: self.is_synchronised })
@@ -96,7 +103,7 @@ pub fn verify(
             return Err(problem.clone().about(&member.target.name));
         }
         let granted = if joining.is_self_timed {
-            Some(joining.start.or(Some(position)))
+            Some(joining.start.or(joining.stored_start).or(Some(position)))
         } else {
             reader.map(|reader| reader.start)
         };
@@ -118,7 +125,8 @@ pub fn verify(
         }
         let granted = granted
             .ok_or_else(|| member.gap(format_args!("the capture of {table} was ended, by CAPSTOP or a cold start")))?;
-        joining.start = joining.start.or((granted != Position::ZERO || joining.is_self_timed).then_some(granted));
+        joining.start =
+            Some(granted).max(joining.stored_start).filter(|_| granted != Position::ZERO || joining.is_self_timed);
         if joining.start.is_some_and(|start| oldest.is_none_or(|oldest| oldest > start.max(position))) {
             let how = if foreign.is_some() { "lost to a cold start, or pruned" } else { "pruned" };
             return Err(member

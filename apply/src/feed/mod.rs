@@ -2,6 +2,7 @@
 
 pub mod changes;
 mod cursor;
+pub mod diff;
 mod joining;
 mod sequence;
 pub mod table;

@@ -4,10 +4,11 @@
 //! rows, which changes it already has. A member counts as loaded only when the control database says so too; after a
 //! crash before that, the load is simply done again over rows that the target knows are ours.
 
+mod mend;
 mod room;
 mod source;
 
-use crate::attempt::Attempt;
+use crate::attempt::{Attempt, Memory};
 use crate::feed::{self, Piece};
 use crate::member::{Members, refuse_rows};
 use crate::pipe::{first_cause, pipe};
@@ -15,7 +16,7 @@ use crate::plan::Method;
 use crate::schedule::LoadProgress;
 use crate::target::{Target, indexes};
 use capply_sql::control::Schema;
-use capply_sql::control::progress::{Checkpoint, Fence, TableCopy};
+use capply_sql::control::progress::{self, Checkpoint, Fence, TableCopy};
 use capply_sql::control::subscription::{Existing, Member, MemberState};
 use capply_sql::data::TableName;
 use capply_sql::engine::Session;
@@ -26,6 +27,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 const MOST_STREAMS: usize = 4;
+const RESUMABLE_ROWS: u64 = 100_000;
 
 pub struct Loader<'a> {
     attempt: &'a Attempt<'a>,
@@ -33,13 +35,19 @@ pub struct Loader<'a> {
     fence: &'a Fence,
     /// The members whose rows are copied, parents first.
     copied: Vec<usize>,
-    /// Those of them whose targets hold rows, and whether a reader may be relying on those.
+    /// Those of them whose targets are brought into line row by row.
+    mended: Vec<usize>,
+    /// The others whose targets hold rows, and whether a reader may be relying on those.
     occupied: Vec<usize>,
     has_readers: bool,
     /// The members whose targets are taken as they are.
     kept: Vec<usize>,
     /// The copied members that stay where they are in the stream, as it holds news of rows that the source has lost.
     replayed: HashMap<usize, TableCopy>,
+    /// The set's other members follow their changes meanwhile.
+    is_beside: bool,
+    /// How many rows the target's log takes at once.
+    step: Option<usize>,
     rows_done: AtomicU64,
     rows_expected: u64,
 }
@@ -58,12 +66,24 @@ impl<'a> Loader<'a> {
         fence: &'a Fence,
         target: &mut dyn Session,
         copies: &HashMap<TableName, TableCopy>,
+        memory: &Memory,
         mut can_replay: impl FnMut(usize, &TableCopy) -> Result<bool>,
     ) -> Result<Option<Self>> {
         let new = (0..members.list.len()).filter(|&place| members.list[place].definition.state == MemberState::New);
         let (kept, copied): (Vec<_>, Vec<_>) =
             new.partition(|&place| members.list[place].definition.existing.is_taken());
         let (mut occupied, mut has_readers, mut replayed) = (Vec::new(), false, HashMap::default());
+        let mut mended = Vec::new();
+        let is_mendable =
+            |&place: &usize| mend::is_mendable(&members.list[place]) && !source::needs_lock(&members.list[place]);
+        // Checked foreign keys need the tables in their order, which only one way of loading keeps.
+        let may_mend = !memory.reloads_whole
+            && (members.keys_checked.is_none()
+                || copied
+                    .iter()
+                    .map(|&place| target.has_rows(&members.list[place].target))
+                    .process_results(|mut rows| rows.all(|has| has))?
+                    && copied.iter().all(is_mendable));
         for &place in &copied {
             let (member, copy) = (&members.list[place], copies.get(&members.list[place].target.name));
             let is_captured = member.definition.is_captured();
@@ -84,6 +104,10 @@ impl<'a> Loader<'a> {
             if copy.is_none() && member.definition.existing == Existing::Refuse {
                 return Err(refuse_rows(&member.target.name));
             }
+            if may_mend && is_mendable(&place) {
+                mended.push(place);
+                continue;
+            }
             let is_orphaned = |(other, child): (usize, &crate::member::Member)| {
                 !copied.contains(&other) && child.target.parents.contains(&member.target.name)
             };
@@ -103,6 +127,9 @@ impl<'a> Loader<'a> {
             members,
             fence,
             copied,
+            mended,
+            is_beside: false,
+            step: memory.step(),
             occupied,
             has_readers,
             kept,
@@ -112,21 +139,49 @@ impl<'a> Loader<'a> {
         }))
     }
 
-    /// Returns the members that are now loaded, and the number of rows copied.
-    pub fn run(mut self, target: Box<dyn Session>, position: Checkpoint) -> Result<(Vec<&'a Member>, u64)> {
+    /// Has it work beside the set's cycles, and tells whether it can.
+    pub fn step_aside(&mut self) -> bool {
+        let must_be_alone = self.has_readers && self.attempt.target.dialect().capabilities().single_writer;
+        // Those that are not copied anew depend on the changes that the set would pass.
+        self.is_beside =
+            !must_be_alone && self.members.keys_checked.is_none() && self.kept.is_empty() && self.replayed.is_empty();
+        self.is_beside
+    }
+
+    pub fn mends(&self) -> bool {
+        !self.mended.is_empty()
+    }
+
+    pub fn definitions(&self) -> Vec<&'a Member> {
+        self.copied.iter().chain(&self.kept).map(|&place| &self.members.list[place].definition).collect()
+    }
+
+    /// Returns the number of rows read.
+    pub fn run(mut self, target: Box<dyn Session>, position: Checkpoint) -> Result<u64> {
         let (attempt, label) = (self.attempt, self.attempt.label() + " load");
         let (reading, mut link) = (Stop::default(), Link::new(&attempt.source, &attempt.label()));
         let outcome = std::thread::scope(|scope| {
             let watcher = scope.spawn(|| source::give_way(&mut link, &label, &reading, &attempt.stop));
-            let outcome =
-                self.load(Target::new(target, self.members, self.fence, position), position, &label, &reading);
+            let outcome = self.load(self.target(target, position), position, &label, &reading);
             reading.request();
             watcher.thread().unpark();
             watcher.join().expect("the watcher does not panic").and(outcome)
         });
         attempt.show(None);
-        let tables = self.copied.iter().chain(&self.kept).map(|&place| &self.members.list[place].definition);
-        outcome.map(|()| (tables.collect(), self.rows_done.into_inner()))
+        outcome.map(|()| self.rows_done.into_inner())
+    }
+
+    fn target(&self, db: Box<dyn Session>, position: Checkpoint) -> Target<'a> {
+        if self.is_beside {
+            Target::beside(db, self.members, self.fence)
+        } else {
+            Target::new(db, self.members, self.fence, position)
+        }
+    }
+
+    fn count(&self, rows: u64) {
+        let done = self.rows_done.fetch_add(rows, Ordering::Relaxed) + rows;
+        self.attempt.show(Some(LoadProgress { done, expected: self.rows_expected.max(done) }));
     }
 
     fn load(&mut self, mut target: Target<'_>, position: Checkpoint, label: &str, reading: &Stop) -> Result<()> {
@@ -143,18 +198,32 @@ impl<'a> Loader<'a> {
         };
         let (mut slices, large) = self.slices(&mut *source)?;
         slices.retain(|slice| !self.locks(slice.member));
-        let commits_pieces = !self.has_readers && attempt.target.dialect().capabilities().bounded_log;
+        let capabilities = attempt.target.dialect().capabilities();
+        // A first load that is not split into streams can still be resumed, if it is long.
+        let is_long = self.rows_expected > RESUMABLE_ROWS && self.members.keys_checked.is_none();
+        let commits_pieces =
+            !self.has_readers && !slices.is_empty() && (capabilities.bounded_log || self.is_beside || is_long);
         let streams = std::thread::available_parallelism().map_or(1, usize::from).clamp(2, MOST_STREAMS);
         let invitation = load.invitation.as_deref().filter(|_| {
             let is_one_transaction =
                 self.has_readers || self.members.keys_checked.is_some() || self.members.method == Method::OneByOne;
-            !large.is_empty() && !is_one_transaction && !attempt.target.dialect().capabilities().single_writer
+            !large.is_empty() && !is_one_transaction && !capabilities.single_writer
         });
 
-        self.make_room(&mut *source, target.move_to(position)?)?;
+        self.mend(&mut *source, &mut target, position)?;
+        self.make_room(&mut *source, if self.is_beside { target.open() } else { target.move_to(position) }?)?;
         let target_schema = Schema::asn(attempt.target.dialect());
         let store = |copies: &[TableCopy]| {
             copies.iter().map(|copy| copy.store(&target_schema)).flatten_ok().collect::<Result<Vec<_>>>()
+        };
+        let unfinished = |copies: &[TableCopy]| {
+            let is_copied = |(place, _): &(&usize, _)| !self.mended.contains(place);
+            let marks = self.mended.iter().map(|&place| {
+                progress::mark_gap(&target_schema, &attempt.set.id, Some(&self.members.list[place].target.name))
+            });
+            let stored =
+                store(&self.copied.iter().zip(copies).filter(is_copied).map(|(_, copy)| copy.clone()).collect_vec());
+            stored.map(|stored| stored.into_iter().chain(marks).collect())
         };
         if let Some(invitation) = invitation {
             let db = target.move_to(position)?;
@@ -164,7 +233,7 @@ impl<'a> Loader<'a> {
                 .zip(&mut copies)
                 .filter(is_large)
                 .try_for_each(|(_, copy)| indexes::set_aside(db, copy))?;
-            target.commit(store(&copies[..self.copied.len()])?)?;
+            target.commit(unfinished(&copies)?)?;
             let slices = Mutex::new(slices.into_iter());
             let stream = || self.stream(&slices, invitation, label, position).inspect_err(|_| attempt.stop.request());
             std::thread::scope(|scope| {
@@ -173,7 +242,8 @@ impl<'a> Loader<'a> {
             })?;
         } else {
             if commits_pieces {
-                target.commit(store(&copies[..self.copied.len()])?)?;
+                target.move_to(position)?;
+                target.commit(unfinished(&copies)?)?;
             }
             self.copy(&mut *source, &mut target, &slices, commits_pieces)?;
             ["load.before_rows_commit", "load.after_rows_commit"].into_iter().for_each(failpoint);
@@ -189,15 +259,22 @@ impl<'a> Loader<'a> {
         failpoint("load.before_indexes");
         for copy in &mut copies {
             if !copy.indexes_to_build.is_empty() {
-                let built = target.move_to(position)?.execute_all(std::mem::take(&mut copy.indexes_to_build));
+                let built = target.open()?.execute_all(std::mem::take(&mut copy.indexes_to_build));
                 built.map_err(|error| error.context(format_args!("table {}", copy.table)).about(&copy.table))?;
+                target.move_to(position)?;
                 target.commit(store(std::slice::from_ref(copy))?)?;
             }
             (copy.loaded, copy.loaded_at) = (true, jiff::Timestamp::now());
         }
-        target.move_to(position)?;
         failpoint("load.before_commit");
-        target.commit(store(&copies)?)?;
+        let db = target.move_to(position)?;
+        // The set goes back for the changes that these members have missed.
+        let is_behind = self.is_beside && self.definitions().iter().any(|member| member.is_captured());
+        let rewind = is_behind
+            .then(|| progress::checkpoint(db, &attempt.set.id))
+            .transpose()?
+            .map(|now| self.fence.rewind(now.position, position));
+        target.commit(rewind.into_iter().flatten().chain(store(&copies)?).collect())?;
         failpoint("load.after_commit");
         Ok(())
     }
@@ -215,6 +292,9 @@ impl<'a> Loader<'a> {
         for &member in &self.copied {
             let size = source.size(self.members.list[member].table())?;
             self.rows_expected += size.rows;
+            if self.mended.contains(&member) {
+                continue;
+            }
             large.extend((!size.slices.is_empty()).then_some(member));
             let conditions = if size.slices.is_empty() { vec!["1 = 1".to_owned()] } else { size.slices };
             slices.extend(conditions.into_iter().map(|condition| Slice { member, condition }));
@@ -234,9 +314,8 @@ impl<'a> Loader<'a> {
         let mut source = attempt.source.connect_as(label, &attempt.stop)?;
         source.execute_all(source.dialect().use_own_names())?;
         source.join_load(invitation, &self.source_tables())?;
-        let mut db = attempt.target.connect_as(&attempt.label(), &attempt.stop)?;
-        db.act_as_replica(!attempt.set.fire_triggers)?;
-        let mut target = Target::new(db, self.members, self.fence, position);
+        let db = attempt.connect_to_write()?;
+        let mut target = self.target(db, position);
         let next = || slices.lock().expect("no stream panics").next();
         while let Some(slice) = next() {
             self.copy(&mut *source, &mut target, &[slice], attempt.target.dialect().capabilities().bounded_log)?;
@@ -262,13 +341,11 @@ impl<'a> Loader<'a> {
         };
         pipe(&self.attempt.stop, read, |piece| {
             if commits_pieces {
-                target.commit_rows(&piece, &piece.changes)
+                target.commit_rows(&piece, &piece.changes).inspect(|()| failpoint("load.after_rows_commit"))
             } else {
                 target.write_rows(&piece, &piece.changes)
             }?;
-            let rows = piece.changes.iter().filter(|change| change.member < self.members.list.len()).count() as u64;
-            let done = self.rows_done.fetch_add(rows, Ordering::Relaxed) + rows;
-            self.attempt.show(Some(LoadProgress { done, expected: self.rows_expected.max(done) }));
+            self.count(piece.changes.iter().filter(|change| change.member < self.members.list.len()).count() as u64);
             Ok(())
         })
     }

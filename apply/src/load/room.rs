@@ -12,7 +12,7 @@ impl Loader<'_> {
     pub(super) fn make_room(&self, source: &mut dyn Session, target: &mut dyn Session) -> Result<()> {
         let layouts = &self.members.layouts;
         let empty = |ledger: usize| format!("DELETE FROM {}", layouts[ledger].into.table.quoted());
-        for &place in self.copied.iter().rev() {
+        for &place in self.copied.iter().rev().filter(|place| !self.mended.contains(place)) {
             let member = &self.members.list[place];
             let scope = &member.scope;
             if !self.occupied.contains(&place) {

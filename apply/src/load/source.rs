@@ -119,12 +119,7 @@ impl Loader<'_> {
 
     /// Whether the member is copied by itself, with its writers kept out.
     pub(super) fn locks(&self, place: usize) -> bool {
-        let member = &self.members.list[place];
-        member.definition.may_lock
-            && member.load_overlaps()
-            && member.layout.into.is_keyless()
-            && self.copied.contains(&place)
-            && member.source_dialect().lock_out_writers(&member.table().name).is_some()
+        self.copied.contains(&place) && needs_lock(&self.members.list[place])
     }
 
     /// A session that holds the lock, under which the copy has been given a new start.
@@ -143,6 +138,13 @@ impl Loader<'_> {
     pub(super) fn source_tables(&self) -> Vec<&Table> {
         self.copied.iter().map(|&place| self.members.list[place].table()).collect()
     }
+}
+
+pub(super) fn needs_lock(member: &Member) -> bool {
+    member.definition.may_lock
+        && member.load_overlaps()
+        && member.layout.into.is_keyless()
+        && member.source_dialect().lock_out_writers(&member.table().name).is_some()
 }
 
 /// Ends the load as soon as its read makes anybody wait: all others would soon queue behind that one.

@@ -6,6 +6,7 @@ pub mod create;
 pub mod define;
 mod expression;
 mod foreign;
+mod likeness;
 mod origin;
 mod portable;
 mod projection;
@@ -15,6 +16,7 @@ mod set;
 mod view;
 
 pub use expression::Expression;
+pub use likeness::{KeyRange, Standard};
 pub use origin::Origin;
 pub use projection::{Stretch, Trailer};
 pub use selection::{Selection, first_uncovered, stands_for};
@@ -77,9 +79,17 @@ impl Member {
         let computed = after_images.clone().flatten().filter(|selected| selection.plain(selected).is_none());
         let inputs = computed.map(|selected| &selected.value).chain(selection.new_conditions());
         let has_history = selection.is_keyless && routes.iter().any(|route| route.selected.is_before);
+        let has_own_columns = target.columns.iter().filter(|column| !column.generated).count() > routes.len();
+        if selection.is_keyless
+            && has_own_columns
+            && definition.is_captured()
+            && !target_dialect.capabilities().names_rows
+        {
+            let cause = format!("{} has no key, and its own columns would be lost among equal rows", target.name);
+            return Err(Error::setup(cause, "give the member a key with --key, or feed every column"));
+        }
         let layout = Layout {
-            has_own_columns: has_history
-                || target.columns.iter().filter(|column| !column.generated).count() > routes.len(),
+            has_own_columns: has_history || has_own_columns,
             may_lack_rows: filters.leave_rows_out() || !selection.is_stable,
             may_hold_rows: !selection.is_faithful(),
             upserts: !selection.is_stable || origin.habits().is_some_and(|habits| habits.is_ccd),
@@ -132,23 +142,27 @@ impl Member {
         Error::gap(cause, format!("run {}", self.reload)).about(&self.target.name)
     }
 
-    /// The error for a row that the target cannot take. `key` shows the cells of the layout's key.
-    pub fn fault(&self, error: Error, key: impl Fn(usize) -> String, column: Option<&str>) -> Error {
+    /// `key` shows the cells of the layout's key.
+    pub fn key_text(&self, key: impl Fn(usize) -> String) -> String {
         const SHOWN_COLUMNS: usize = 8;
         const SHOWN_BYTES: usize = 200;
         let fields = self.layout.into.fields.iter().take(self.layout.into.key_width.min(SHOWN_COLUMNS));
-        let parts: Vec<_> = fields.enumerate().map(|(at, field)| (&field.column.name, key(at))).collect();
-        let parts: Vec<_> = parts
-            .iter()
-            .map(|(name, value)| format!("{name} = {}", &value[..value.floor_char_boundary(SHOWN_BYTES)]))
-            .collect();
+        let part = |(at, field): (usize, &capply_sql::data::Field)| {
+            let value = key(at);
+            format!("{} = {}", field.column.name, &value[..value.floor_char_boundary(SHOWN_BYTES)])
+        };
+        fields.enumerate().map(part).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The error for a row that the target cannot take.
+    pub fn fault(&self, error: Error, key: impl Fn(usize) -> String, column: Option<&str>) -> Error {
         let column = column.map(|column| format!(", column {column}")).unwrap_or_default();
         let remedy = format!(
             "change the target table so that it takes the row, or correct the row at the source and run {}",
             self.reload
         );
         error
-            .context(format_args!("table {}, key ({}){column}", self.target.name, parts.join(", ")))
+            .context(format_args!("table {}, key ({}){column}", self.target.name, self.key_text(key)))
             .or_fix(remedy)
             .about(&self.target.name)
     }

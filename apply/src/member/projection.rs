@@ -125,7 +125,7 @@ impl Member {
         self.layout.into.key_cells(Image::Old).end + cell as usize
     }
 
-    fn load_condition(&self) -> String {
+    pub(super) fn load_condition(&self) -> String {
         let Selection { conditions, origin, filters, .. } = &self.selection;
         let own = conditions.subset.iter().skip(origin.conditions.len()).chain(&conditions.insert);
         all(origin
@@ -136,7 +136,7 @@ impl Member {
             .chain(self.current_rows()))
     }
 
-    fn table_query(&self, routes: &[Route], condition: &str) -> String {
+    pub(super) fn table_query(&self, routes: &[Route], condition: &str) -> String {
         let (origin, selection) = (&self.selection.origin, &self.selection);
         let value = |Route { selected, source, .. }: &Route| {
             let value = if selection.plain(selected).is_some() {

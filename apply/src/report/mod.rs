@@ -16,6 +16,7 @@ use capply_sql::engine::{Session, Sql};
 use capply_sql::{Link, Result, Stop, failpoint};
 use jiff::Timestamp;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 use trail::{Outcome, trail_row};
@@ -36,13 +37,19 @@ struct Unreported {
 pub struct Reporter<'a> {
     attempt: &'a Attempt<'a>,
     unreported: Mutex<Unreported>,
+    /// A load is under way, for which the set will go back. Whether the set is well is not known until it ends.
+    is_held_back: AtomicBool,
     /// The thread that calls `run`.
     thread: Thread,
 }
 
 impl<'a> Reporter<'a> {
     pub fn new(attempt: &'a Attempt<'a>) -> Self {
-        Self { attempt, unreported: Mutex::default(), thread: std::thread::current() }
+        Self { attempt, unreported: Mutex::default(), is_held_back: false.into(), thread: std::thread::current() }
+    }
+
+    pub fn hold_back(&self) {
+        self.is_held_back.store(true, Ordering::SeqCst);
     }
 
     pub fn committed(&self, reached: Checkpoint, tally: Tally) {
@@ -53,18 +60,19 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    /// Reports until `is_over`, and once more then. Calls `each_second` with the control database.
+    /// Reports until `is_over`, and once more then. Calls `each_second` with the control database and the source.
     pub fn run(
         &self,
         control: &mut Link,
         is_over: impl Fn() -> bool,
-        mut each_second: impl FnMut(&mut dyn Session) -> Result<()>,
+        mut each_second: impl FnMut(&mut dyn Session, &mut Link) -> Result<()>,
     ) -> Result<()> {
         let (mut ledger, mut ticked) = (Ledger::new(self.attempt), Instant::now());
         loop {
             let is_last = is_over();
             let is_tick = is_last || ticked.elapsed() >= TRAIL_INTERVAL;
             let Unreported { reached, tally } = std::mem::take(&mut *self.unreported.lock().expect("no holder panics"));
+            ledger.is_held_back = self.is_held_back.load(Ordering::SeqCst);
             let reached = if reached.is_none() { ledger.heartbeat()? } else { reached };
             let mut statements = reached.map(|reached| ledger.progress(reached, tally)).unwrap_or_default();
             statements.extend(if is_tick { ledger.close_trail() } else { Vec::new() });
@@ -79,7 +87,7 @@ impl<'a> Reporter<'a> {
                 if is_last {
                     return Ok(());
                 }
-                control.with(&mut each_second)?;
+                control.with(|db| each_second(db, &mut ledger.source))?;
             }
             if reached.is_some() {
                 Stop::default().sleep_unless(REPORT_INTERVAL, &is_over)?;
@@ -99,6 +107,7 @@ struct Ledger<'a> {
     last: Option<Checkpoint>,
     reported: Instant,
     is_released: bool,
+    is_held_back: bool,
     /// The work since the last trail row.
     trail: Tally,
     trail_since: Timestamp,
@@ -114,6 +123,7 @@ impl<'a> Ledger<'a> {
             last: None,
             reported: Instant::now(),
             is_released: true,
+            is_held_back: false,
             trail: Tally::default(),
             trail_since: Timestamp::now(),
         }
@@ -133,7 +143,7 @@ impl<'a> Ledger<'a> {
     fn progress(&mut self, reached: Checkpoint, mut tally: Tally) -> Vec<Sql> {
         let (schema, id) = (&self.schema, &self.set.id);
         let mut statements = vec![self.set.report_position(schema, &self.source_schema, reached)];
-        statements.extend(self.last.is_none().then(|| problem::clear(schema, &id.job())));
+        statements.extend((self.last.is_none() && !self.is_held_back).then(|| problem::clear(schema, &id.job())));
         let news = || trace::apply(schema, &id.qualifier, Level::Info, &format!("set {id}: following changes"));
         statements.extend((!tally.synchronised.is_empty()).then(news));
         let advance = |table| subscription::advance(schema, id, &table, MemberState::Loaded, MemberState::Synchronised);
@@ -159,7 +169,9 @@ impl<'a> Ledger<'a> {
 
     /// Lets Capture prune what the target has committed.
     fn release(&mut self) -> Result<()> {
-        let last = self.last.filter(|last| last.position != Position::ZERO && self.source_schema.tracks_readers());
+        let last = self.last.filter(|last| {
+            last.position != Position::ZERO && self.source_schema.tracks_readers() && !self.is_held_back
+        });
         let Some(last) = last.filter(|_| !std::mem::replace(&mut self.is_released, true)) else { return Ok(()) };
         let release = readers::release(&self.source_schema, self.set, last.position, last.time);
         self.source.with(|db| db.execute(release)).map(drop)

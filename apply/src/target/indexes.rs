@@ -14,13 +14,19 @@ pub fn set_aside(db: &mut dyn Session, copy: &mut TableCopy) -> Result<()> {
     db.execute_all(drops)
 }
 
-/// Clears away a load that did not finish: empties its table and builds the indexes again.
-pub fn restore_indexes(db: &mut dyn Session, copy: &mut TableCopy) -> Result<()> {
+/// Builds the indexes of a load that did not finish. Its rows go, unless it `will_resume` and the indexes take them.
+pub fn restore_indexes(db: &mut dyn Session, copy: &mut TableCopy, will_resume: bool) -> Result<()> {
     if copy.indexes_to_build.is_empty() {
         return Ok(());
     }
     db.transaction(|db| {
-        if db.describe_one(&copy.table)?.is_some() {
+        while will_resume
+            && let Some(create) = copy.indexes_to_build.first()
+            && db.try_execute(&create[..])?.is_none()
+        {
+            copy.indexes_to_build.remove(0);
+        }
+        if !copy.indexes_to_build.is_empty() && db.describe_one(&copy.table)?.is_some() {
             if copy.owns.is_some() || db.try_execute(db.dialect().truncate(&copy.table))?.is_some() {
                 let (rows, owned) =
                     (db.dialect().own_rows(&copy.table, false), copy.owns.as_deref().unwrap_or("1 = 1"));

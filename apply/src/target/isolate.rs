@@ -86,7 +86,8 @@ impl Target<'_> {
     /// Ends the transaction, and words the error.
     fn blame(&mut self, piece: &Piece, change: Change, setback: Setback) -> Result<Error> {
         // The row is not at fault if another Apply has written it meanwhile.
-        self.move_to(self.position)?.execute("ROLLBACK")?;
+        self.move_to(self.position)?;
+        self.undo()?;
         let (member, batch) = (self.members.owner(change.member), &piece.batches[change.member]);
         let is_missing = matches!(setback, Setback::Drift);
         let mut error = match setback {

@@ -11,6 +11,7 @@ use crate::feed::{Change, Piece};
 use crate::member::Members;
 use crate::plan::{self, Planned};
 use capply_sql::control::progress::{Checkpoint, Fence};
+use capply_sql::data::Operation;
 use capply_sql::engine::{Rows, Session, Sql, Step, Verb, Write};
 use capply_sql::{Error, Result};
 use itertools::Itertools;
@@ -24,6 +25,8 @@ pub struct Target<'a> {
     position: Checkpoint,
     /// Where the next write moves it. `None` leaves the row unlocked, for the streams of a load.
     next: Option<Checkpoint>,
+    /// Somebody else moves the position, and this only holds it still while it commits.
+    is_beside: bool,
     /// The open transaction holds work that a failed write must not undo.
     has_work: bool,
     has_savepoint: bool,
@@ -46,10 +49,27 @@ impl<'a> Target<'a> {
             fence: fence.clone(),
             position,
             next: None,
+            is_beside: false,
             has_work: false,
             has_savepoint: false,
             reworked: BTreeMap::new(),
         }
+    }
+
+    /// For writing beside the set's own cycles.
+    pub fn beside(db: Box<dyn Session>, members: &'a Members, fence: &Fence) -> Self {
+        Self { is_beside: true, ..Self::new(db, members, fence, Checkpoint::default()) }
+    }
+
+    pub fn db(&mut self) -> &mut dyn Session {
+        &mut *self.db
+    }
+
+    /// Opens a transaction if none is, for work that must not hold up the set.
+    pub fn open(&mut self) -> Result<&mut dyn Session> {
+        self.next = None;
+        self.attempt(&Piece::default(), &[])?;
+        Ok(&mut *self.db)
     }
 
     /// Opens a transaction if none is, and sets the position in it. Gives the session for other work there.
@@ -84,17 +104,30 @@ impl<'a> Target<'a> {
         self.settle(piece, rows, None)
     }
 
+    /// Writes the differences that a load has found.
+    pub fn write_differences(&mut self, piece: &Piece) -> Result<()> {
+        let are_upserts = piece.changes.iter().any(|change| self.members.layouts[change.member].into.guard.is_some());
+        let inserts = piece.changes.partition_point(|change| are_upserts || change.operation != Operation::Insert);
+        self.next = None;
+        self.settle(piece, &piece.changes[..inserts], Some(self.members.method))?;
+        self.settle(piece, &piece.changes[inserts..], None)
+    }
+
     /// Commits loaded rows by themselves, in as many parts as the target's log needs. No transaction may be open.
     pub fn commit_rows(&mut self, piece: &Piece, rows: &[Change]) -> Result<()> {
         let written = self.write_rows(piece, rows).and_then(|()| self.move_to(self.position).map(drop));
         match written.and_then(|()| self.commit(Vec::new())) {
             Err(error) if error.is_log_full() && rows.len() > 1 => {
-                (self.has_work, self.has_savepoint) = (false, false);
-                self.db.execute("ROLLBACK")?;
+                self.undo()?;
                 rows.chunks(rows.len().div_ceil(4)).try_for_each(|part| self.commit_rows(piece, part))
             }
             outcome => outcome,
         }
+    }
+
+    fn undo(&mut self) -> Result<()> {
+        (self.has_work, self.has_savepoint) = (false, false);
+        self.db.execute("ROLLBACK").map(drop)
     }
 
     pub fn take_reworked(&mut self) -> BTreeMap<usize, u64> {
@@ -118,7 +151,14 @@ impl<'a> Target<'a> {
         self.has_savepoint = self.has_work;
         let mut steps: Vec<Step<'_>> = opening.into_iter().flatten().map(Step::from).collect();
         let fence = self.next.map(|next| {
-            steps.push(self.fence.compare_and_set(self.position.position, next).into());
+            steps.push(
+                if self.is_beside {
+                    self.fence.hold()
+                } else {
+                    self.fence.compare_and_set(self.position.position, next)
+                }
+                .into(),
+            );
             steps.len() - 1
         });
         let first_write = steps.len();

@@ -24,7 +24,7 @@ pub fn own_copies(
         let member = targets.get(&copy.table);
         match (copy.set == set.id, member.is_some_and(|member| member.state != MemberState::Disabled)) {
             (true, is_enabled) => {
-                restore_indexes(target, &mut copy)?;
+                restore_indexes(target, &mut copy, is_enabled)?;
                 if !(is_enabled && member.is_some_and(|member| member.is_captured())) && schema.tracks_readers() {
                     source.execute(readers::delete_member(schema, set, &copy.table))?;
                 }

@@ -62,6 +62,8 @@ pub fn answers_signals(db: &mut dyn Session, schema: &Schema) -> Result<bool> {
 /// Each entry is read after its progress, so its other positions are at least as new.
 pub fn entries(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Entry>> {
     let global = global_progress(db, schema)?;
+    // Under a Capture, a table's own SYNCHPOINT is that of its last change, or of a CCD table that it feeds.
+    let has_capture = global.is_some();
     let query = "SELECT SOURCE_OWNER, SOURCE_TABLE, SOURCE_STRUCTURE, CD_OWNER, CD_TABLE, BEFORE_IMG_PREFIX,
                         CD_OLD_SYNCHPOINT, CCD_OLD_SYNCHPOINT, CD_NEW_SYNCHPOINT, SYNCHPOINT, SYNCHTIME, STATE, STATE_INFO,
                         DISABLE_REFRESH, SOURCE_CONDENSED, CHG_UPD_TO_DEL_INS
@@ -74,7 +76,7 @@ pub fn entries(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Entry>> {
         let (state, why) = (row.text()?, row.text()?.unwrap_or_default());
         let stopped =
             || Error::setup(format!("its Capture has stopped {table} {why}"), "mend that, and set its STATE to I");
-        let is_self_timed = is_ccd || own.is_some();
+        let is_self_timed = is_ccd || (own.is_some() && !has_capture);
         Ok(Entry {
             cd_table: if is_ccd { Some(table.clone()) } else { cd_table.map(|name| TableName::new(owner, name)) },
             prefix,

@@ -8,6 +8,7 @@ pub mod lease;
 pub mod problem;
 pub mod progress;
 pub mod readers;
+pub mod refresh;
 pub mod registration;
 mod schema;
 pub mod shape;

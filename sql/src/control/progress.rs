@@ -38,6 +38,29 @@ impl Fence {
         Ok(fence)
     }
 
+    /// Stands for whichever fence the set has. It can only `hold`.
+    pub fn any(schema: &Schema, set: &SetId) -> Self {
+        Self { schema: schema.clone(), set: set.clone(), number: 0 }
+    }
+
+    /// Keeps the position where it is until the transaction ends. Touches one row if the fence stands.
+    pub fn hold(&self) -> Sql {
+        let is_ours = if self.number == 0 { ">" } else { "=" };
+        self.set.restrict(
+            &self.schema,
+            sql!(format!("UPDATE ASN.CAPPLY_POSITION SET FENCE = FENCE WHERE FENCE {is_ours} ? AND"), self.number),
+        )
+    }
+
+    /// Takes the set back from `now` to `to`, and the fence down. Its copies then skip what they have had.
+    pub fn rewind(&self, now: Position, to: Checkpoint) -> [Sql; 3] {
+        let pin = "UPDATE ASN.CAPPLY_COPY SET START_SYNCHPOINT = ? WHERE (START_SYNCHPOINT IS NULL OR START_SYNCHPOINT < ?) AND";
+        let [pin, replace] =
+            [sql!(pin, now, now), sql!("UPDATE ASN.CAPPLY_POSITION SET FENCE = ? WHERE", fastrand::i64(1..))]
+                .map(|update| self.set.restrict(&self.schema, update));
+        [pin, self.compare_and_set(now, to), replace]
+    }
+
     /// Whether `db` is the very database where it was raised.
     pub fn stands_in(&self, db: &mut dyn Session) -> Result<bool> {
         let schema = Schema::asn(db.dialect());
@@ -186,6 +209,15 @@ pub fn mark_out_of_sync(schema: &Schema, set: &SetId, table: &TableName, rows: u
     let update = "UPDATE ASN.CAPPLY_COPY SET REWORKED = REWORKED + ?,
         OUT_OF_SYNC_SINCE = coalesce(OUT_OF_SYNC_SINCE, {NOW}) WHERE";
     set.restrict_to(schema, table, sql!(update, rows))
+}
+
+/// Touches nothing if more rows have been reworked than `reworked`.
+pub fn clear_mark(schema: &Schema, set: &SetId, table: &TableName, reworked: u64) -> Sql {
+    set.restrict_to(
+        schema,
+        table,
+        sql!("UPDATE ASN.CAPPLY_COPY SET REWORKED = 0, OUT_OF_SYNC_SINCE = NULL WHERE REWORKED = ? AND", reworked),
+    )
 }
 
 pub fn set_owns(schema: &Schema, set: &SetId, table: &TableName, owns: Option<&str>) -> Sql {

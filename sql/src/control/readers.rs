@@ -127,13 +127,44 @@ pub fn release(schema: &Schema, set: &Set, applied: Position, time: Option<Times
     of_set(schema, set, sql!(update, schema.position(applied), time, schema.position(applied)))
 }
 
+/// The targets of the members whose positions a user has nulled, which is IBM's way of asking for a refresh.
+pub fn nulled(db: &mut dyn Session, schema: &Schema, set: &Set) -> Result<Vec<TableName>> {
+    let query = "SELECT TARGET_OWNER, TARGET_TABLE FROM ASN.IBMSNAP_PRUNCNTL WHERE SYNCHPOINT IS NULL AND SYNCHTIME IS NULL AND";
+    db.query_map(of_set(schema, set, sql!(query)), crate::data::Row::table_name)
+}
+
+/// Keeps the retention limit from pruning what the set has not applied, or lets it again.
+pub fn hold(schema: &Schema, set: &Set, is_held: bool) -> impl Iterator<Item = Sql> {
+    let insert = sql!(
+        schema.sql("INSERT INTO ASN.CAPPLY_HOLD VALUES (?, ?, ?)"),
+        &set.target_server,
+        &set.id.qualifier,
+        &set.id.name
+    );
+    [of_set(schema, set, sql!("DELETE FROM ASN.CAPPLY_HOLD WHERE"))].into_iter().chain(is_held.then_some(insert))
+}
+
+pub fn is_held(db: &mut dyn Session, schema: &Schema, set: &Set) -> Result<bool> {
+    db.exists(of_set(schema, set, sql!("SELECT 1 FROM ASN.CAPPLY_HOLD WHERE")))
+}
+
+/// The position of the held set that is furthest behind.
+pub fn held_at(db: &mut dyn Session, schema: &Schema) -> Result<Option<Position>> {
+    let query =
+        "SELECT SYNCHPOINT FROM ASN.IBMSNAP_PRUNE_SET JOIN ASN.CAPPLY_HOLD USING (TARGET_SERVER, APPLY_QUAL, SET_NAME)
+                 ORDER BY 1 LIMIT 1";
+    db.value(schema.sql(query))
+}
+
 pub fn delete_member(schema: &Schema, set: &Set, target: &TableName) -> Sql {
     let delete = "DELETE FROM ASN.IBMSNAP_PRUNCNTL WHERE TARGET_OWNER = ? AND TARGET_TABLE = ? AND";
     of_set(schema, set, sql!(delete, &target.schema, &target.name))
 }
 
-pub fn delete_set(schema: &Schema, set: &Set) -> [Sql; 2] {
-    ["PRUNCNTL", "PRUNE_SET"].map(|table| of_set(schema, set, sql!(format!("DELETE FROM ASN.IBMSNAP_{table} WHERE"))))
+pub fn delete_set(schema: &Schema, set: &Set) -> Vec<Sql> {
+    let rows = ["PRUNCNTL", "PRUNE_SET"]
+        .map(|table| of_set(schema, set, sql!(format!("DELETE FROM ASN.IBMSNAP_{table} WHERE"))));
+    rows.into_iter().chain(hold(schema, set, false).filter(|_| !schema.is_foreign())).collect()
 }
 
 fn of_set(schema: &Schema, set: &Set, mut statement: Sql) -> Sql {

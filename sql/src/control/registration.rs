@@ -6,7 +6,7 @@ use super::subscription::SetId;
 use super::{Keeper, Schema};
 use crate::data::{Position, Table, TableName};
 use crate::engine::{Session, Sql};
-use crate::{Error, Result, sql};
+use crate::{Error, ErrorKind, Result, sql};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 
@@ -111,7 +111,7 @@ pub fn all(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Registration>> {
             problem: row
                 .get::<Option<String>>()?
                 .zip(row.get::<Option<String>>()?)
-                .map(|(cause, remedy)| Error::setup(cause, remedy)),
+                .map(|(cause, remedy)| Error::new(ErrorKind::Gap, cause).fix(remedy)),
         })
     })
 }

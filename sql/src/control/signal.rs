@@ -8,10 +8,11 @@ use crate::{Result, sql};
 
 /// The subtype of the signals by which capply marks a moment in the source's history.
 const MARKER: &str = "CAPPLY_MARKER";
-/// Committed with the before-images that a registration gains. The input is its id, as for the next two.
+/// Committed with the before-images that a registration gains. The input is its id, as for the next three.
 pub const IMAGES_ADDED: &str = "CAPPLY_IMAGES_ADDED";
 const WANT_IMAGES: &str = "CAPPLY_WANT_IMAGES";
 const WANT_ROWS: &str = "CAPPLY_WANT_ROWS";
+const WANT_CAPTURE: &str = "CAPPLY_WANT_CAPTURE";
 
 /// The condition on IBMSNAP_SIGNAL for an application's mark on a transaction.
 pub const IS_PURGE: &str = "upper(trim(SIGNAL_TYPE)) = 'USER' AND upper(trim(SIGNAL_SUBTYPE)) = 'PURGE'";
@@ -49,6 +50,7 @@ impl Signal {
             ("CMD", IMAGES_ADDED) => Request::ImagesAdded,
             ("CMD", WANT_IMAGES) => Request::Want(Logging::BeforeImages),
             ("CMD", WANT_ROWS) => Request::Want(Logging::WholeRows),
+            ("CMD", WANT_CAPTURE) => Request::Want(Logging::Least),
             ("CMD", _) => Request::Unknown,
             _ => Request::User,
         }
@@ -74,9 +76,9 @@ pub fn marker(schema: &Schema, name: &str) -> Sql {
     send(schema, if schema.is_foreign() { "USER" } else { "CMD" }, MARKER, name)
 }
 
-/// Asks Capture to log more of a table, unless it was asked a moment ago.
+/// Asks Capture to log more of a table, or to renew its registration if that has stopped, unless it was asked a moment ago.
 pub fn want(db: &mut dyn Session, schema: &Schema, source: i64, logging: Logging) -> Result<()> {
-    let (subtype, input) = (if logging == Logging::BeforeImages { WANT_IMAGES } else { WANT_ROWS }, source.to_string());
+    let (subtype, input) = ([WANT_CAPTURE, WANT_ROWS, WANT_IMAGES][logging as usize], source.to_string());
     let asked = "SELECT 1 FROM ASN.IBMSNAP_SIGNAL WHERE SIGNAL_SUBTYPE = ? AND SIGNAL_INPUT_IN = ?
                  AND (SIGNAL_STATE = 'P' OR SIGNAL_TIME > ?)";
     let lately = db.now()? - jiff::SignedDuration::from_mins(1);

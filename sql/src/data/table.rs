@@ -70,6 +70,14 @@ impl Column {
         !matches!(self.kind, Kind::Boolean | Kind::Integer { .. } | Kind::Float { .. } | Kind::Temporal { .. })
     }
 
+    /// Whether the database fills its values up with blanks.
+    pub fn is_padded(&self) -> bool {
+        self.pads_blanks
+            && ["bpchar", "character", "char", "graphic"]
+                .iter()
+                .any(|name| self.base.split(' ').next().is_some_and(|base| base.eq_ignore_ascii_case(name)))
+    }
+
     /// A column of the same type that is nothing more than that.
     #[must_use]
     pub fn plain(&self, name: &str) -> Self {

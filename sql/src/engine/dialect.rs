@@ -17,6 +17,8 @@ pub struct Capabilities {
     pub snapshots: bool,
     /// While a statement runs, two rows may share a unique value.
     pub checks_at_statement_end: bool,
+    /// A statement can change one of several equal rows.
+    pub names_rows: bool,
     pub name_bytes: usize,
     pub columns: usize,
 }
@@ -71,6 +73,11 @@ pub trait Dialect: Sync {
 
     /// A condition that the rows with these two aliases are alike in `columns`, which may hold NULL unless `is_key`.
     fn same_rows(&self, aliases: [&str; 2], columns: &[&Column], is_key: bool) -> String;
+
+    /// Aggregates that come out alike for equal rows, on any server of this engine, and hardly ever for others.
+    fn digest(&self, _values: &[(String, &Field)]) -> Option<String> {
+        None
+    }
 
     /// Opens a transaction that will write.
     fn begin(&self) -> &'static str;

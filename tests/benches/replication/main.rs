@@ -14,6 +14,7 @@
 mod backlog;
 mod built_in;
 mod choice;
+mod compare;
 mod lab;
 mod latency;
 mod live;
@@ -38,7 +39,8 @@ fn parts() -> Vec<Part> {
     let choice = |workload: &'static workloads::Workload| -> Part {
         (workload.name, Box::new(|settings| choice::run(settings, workload)))
     };
-    let others: [Part; 5] = [
+    let others: [Part; 6] = [
+        ("compare", Box::new(compare::run)),
         (workloads::ODBC.name, Box::new(odbc::run)),
         ("load", Box::new(load::run)),
         ("latency", Box::new(latency::run)),

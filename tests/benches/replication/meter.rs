@@ -68,7 +68,10 @@ fn own_and_reaped_ticks(id: u32) -> Option<u64> {
 
 /// `field` is a line of /proc/PID/status.
 pub fn megabytes(id: u32, field: &str) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{id}/status")).unwrap();
-    let kilobytes = status.lines().find(|line| line.starts_with(field)).and_then(|line| line.split_whitespace().nth(1));
-    kilobytes.expect("the process is running").parse::<f64>().unwrap() / 1024.0
+    try_megabytes(id, field).expect("the process is running")
+}
+
+pub fn try_megabytes(id: u32, field: &str) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{id}/status")).ok()?;
+    Some(status.lines().find(|line| line.starts_with(field))?.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
 }

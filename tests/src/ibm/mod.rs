@@ -235,7 +235,7 @@ impl Capture {
                 ));
             }
             self.db.run(&format!(
-                "UPDATE ASN.IBMSNAP_REGISTER SET CD_NEW_SYNCHPOINT = {at} WHERE CD_TABLE = '{cd_table}'"
+                "UPDATE ASN.IBMSNAP_REGISTER SET CD_NEW_SYNCHPOINT = {at}, SYNCHPOINT = {at} WHERE CD_TABLE = '{cd_table}'"
             ));
         }
         self.db.run(&format!("INSERT INTO ASN.IBMSNAP_UOW VALUES ({at}, {at}, CURRENT_TIMESTAMP, '', 'APP', '0', '')"));

@@ -22,6 +22,9 @@ use jiff::Timestamp;
 /// Stands for the TRUNCATE of a partition. That of a whole table comes just before those of its partitions.
 const PARTITION_TRUNCATED: &[u8] = b"P";
 
+/// Stands for a change whose row another trigger has changed again, and so has had staged first.
+const OVERTAKEN: &[u8] = b"O";
+
 /// Each table that holds the rows, whether it is logged, and whether its columns are in its root's order.
 const LEAVES: &str = "
     WITH family AS (SELECT to_regclass(?)::oid AS oid UNION SELECT relid::oid FROM pg_partition_tree(to_regclass(?))),
@@ -100,10 +103,16 @@ impl Method for Triggers {
             format!(
                 "CREATE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
                  SET search_path = pg_catalog, pg_temp{settings} AS $$
+                 DECLARE code text := coalesce(TG_ARGV[1], left(TG_OP, 1)); is_current boolean;
                  BEGIN
+                     IF current_setting('capply.nested', true) = 'y' AND code IN ('I', 'U') THEN
+                         EXECUTE format('SELECT true FROM ONLY %s WHERE ctid = $1', TG_RELID::regclass)
+                            INTO is_current USING NEW.ctid;
+                         code := CASE WHEN is_current THEN code ELSE 'O' END;
+                     END IF;
+                     IF pg_trigger_depth() > 1 THEN PERFORM set_config('capply.nested', 'y', true); END IF;
                      INSERT INTO {stage} (SOURCE_ID, OPERATION, NEW_ROW, OLD_ROW)
-                     VALUES (TG_ARGV[0]::bigint, coalesce(TG_ARGV[1], left(TG_OP, 1)),
-                             textin(record_out(NEW)), textin(record_out(OLD)));
+                     VALUES (TG_ARGV[0]::bigint, code, textin(record_out(NEW)), textin(record_out(OLD)));
                      RETURN NULL;
                  END $$"
             ),
@@ -280,6 +289,10 @@ impl Layout for Records {
         if source.state != State::Active {
             return Ok(());
         }
+        if code == OVERTAKEN {
+            writer.sources.abandon(place, "a trigger changed rows of a statement before ours had staged them");
+            return Ok(());
+        }
         if code == PARTITION_TRUNCATED {
             (!self.truncated.contains(&place))
                 .then(|| writer.sources.abandon(place, "some of its partitions were truncated"));
@@ -291,9 +304,9 @@ impl Layout for Records {
         } else {
             self.truncated.clear()
         }
-        if !self.columns.contains_key(&source.id) {
+        if let std::collections::hash_map::Entry::Vacant(columns) = self.columns.entry(source.id) {
             let seen = LogState::of(source)?.seen.ok_or_else(malformed)?;
-            self.columns.insert(source.id, source.shape.logged().map(|name| seen.field_of(name)).collect());
+            columns.insert(source.shape.logged().map(|name| seen.field_of(name)).collect());
         }
         let (columns, width) = (&self.columns[&source.id], self.new.len().max(self.old.len()));
         if operation != Operation::Truncate && columns.iter().any(|&field| field >= width) {

@@ -41,11 +41,11 @@ pub fn backlog(db: &mut dyn Session, layout: &mut dyn Layout) -> Result<Backlog>
     let Some((stage, first)) = probe(db, &stages, "MIN", suffix)?.into_iter().min_by_key(|&(_, first)| first) else {
         return Ok(Backlog { since: None, staged_rows: Some(0) });
     };
-    let last = probe(db, &stages, "MAX", suffix)?.into_iter().map(|(_, last)| last).max().unwrap_or(first);
+    let rows: i64 = probe(db, &stages, "COUNT", suffix)?.into_iter().map(|(_, rows)| rows).sum();
     let oldest = sql!(format!("SELECT STAMP FROM {} WHERE SEQ = ?{suffix}", stages[stage].table.quoted()), first);
     let oldest = db.run(&[Step::Read(oldest)])?.remove(0).batch;
     let since = (!oldest.is_empty()).then(|| layout.time(bytes(&oldest, 0, 0))).flatten();
-    Ok(Backlog { since, staged_rows: Some((last - first).max(0) as u64 + 1) })
+    Ok(Backlog { since, staged_rows: Some(rows as u64) })
 }
 
 impl Tables {

@@ -19,7 +19,7 @@ pub struct Filters {
 }
 
 impl Filters {
-    fn may_drop(&self, operation: Operation) -> bool {
+    pub fn may_drop(&self, operation: Operation) -> bool {
         self.change.is_some()
             || self.skip.contains(&operation)
             || match operation {

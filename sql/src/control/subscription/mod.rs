@@ -78,6 +78,8 @@ pub struct Set {
     pub capture_schema: String,
     pub mode: Mode,
     pub fire_triggers: bool,
+    pub refreshes_on_gap: bool,
+    pub blocks_refreshes: bool,
     pub sleep_minutes: u32,
     /// Its rows are in tables that IBM's Apply reads too.
     pub is_among_ibms: bool,
@@ -91,7 +93,7 @@ pub struct Set {
 pub fn sets(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Set>> {
     const IS_AMONG_IBMS: &str = "EXISTS (SELECT 1 FROM ASN.CAPPLY_VERSION WHERE PART = 'APPLY_IBM')";
     let rest = format!(
-"FIRE_TRIGGERS, ADOPTED, CASE WHEN {IS_AMONG_IBMS} THEN 1 ELSE 0 END
+"FIRE_TRIGGERS, REFRESH_ON_GAP, REFRESH_BLOCKED, ADOPTED, CASE WHEN {IS_AMONG_IBMS} THEN 1 ELSE 0 END
          FROM ASN.IBMSNAP_SUBS_SET s LEFT JOIN ASN.CAPPLY_SET o ON o.APPLY_QUAL = s.APPLY_QUAL AND o.SET_NAME = s.SET_NAME
          WHERE o.SET_NAME IS NOT NULL OR NOT {IS_AMONG_IBMS}");
     read_sets(db, schema, &rest)
@@ -99,7 +101,7 @@ pub fn sets(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Set>> {
 
 /// Every set in IBM's table, where there may be none of ours.
 pub fn ibm_sets(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Set>> {
-    read_sets(db, schema, "'N', 'Y', 1 FROM ASN.IBMSNAP_SUBS_SET s")
+    read_sets(db, schema, "'N', 'N', 'N', 'Y', 1 FROM ASN.IBMSNAP_SUBS_SET s")
 }
 
 fn read_sets(db: &mut dyn Session, schema: &Schema, rest: &str) -> Result<Vec<Set>> {
@@ -130,6 +132,8 @@ fn read_sets(db: &mut dyn Session, schema: &Schema, rest: &str) -> Result<Vec<Se
             sleep_minutes: row.get::<i32>()?.try_into().unwrap_or(0),
             unsupported: row.text()?,
             fire_triggers: row.flag()?,
+            refreshes_on_gap: row.flag()?,
+            blocks_refreshes: row.flag()?,
             is_adopted: row.flag()?,
             is_among_ibms: row.get()?,
         })
@@ -161,11 +165,13 @@ impl Set {
             self.id.restrict(schema, sql!(update, self.activation as i32)),
             self.id.restrict(schema, sql!("DELETE FROM ASN.CAPPLY_SET WHERE")),
             sql!(
-                schema.sql("INSERT INTO ASN.CAPPLY_SET VALUES (?, ?, ?, ?)"),
+                schema.sql("INSERT INTO ASN.CAPPLY_SET VALUES (?, ?, ?, ?, ?, ?)"),
                 &self.id.qualifier,
                 &self.id.name,
                 self.fire_triggers,
-                self.is_adopted
+                self.is_adopted,
+                self.refreshes_on_gap,
+                self.blocks_refreshes
             ),
         ]
     }

@@ -61,6 +61,13 @@ impl Address {
         if url.query_pairs().any(|(keyword, _)| !keyword.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')) {
             return Err(wrong());
         }
+        // IBM's other tools list options, the password among them, with semicolons.
+        if url.path().contains([':', ';', '=']) || url.query().is_some_and(|query| query.contains(';')) {
+            return Err(Error::usage(
+                "a Db2 URL has options in another form",
+                "write db2://USER@HOST:50000/DATABASE?KEYWORD=VALUE&...",
+            ));
+        }
         let mut shown = url.clone();
         let options = url.query().unwrap_or_default().split('&');
         let options = options.filter(|option| !is_secret(option.split('=').next().unwrap_or_default())).join("&");

@@ -39,10 +39,10 @@ unsafe extern "system" {
 /// If it is not called from the main thread. No other may have been started.
 pub fn prepare_process() {
     assert_eq!(std::thread::current().name(), Some("main"));
-    // SAFETY: no other thread reads the environment or the locale yet.
+    // SAFETY: no other thread reads the environment yet.
     unsafe {
         std::env::set_var("DB2CODEPAGE", "1208");
-        libc::setlocale(libc::LC_CTYPE, c"C.UTF-8".as_ptr());
+        std::env::set_var("LC_ALL", "C.UTF-8");
     }
 }
 
@@ -67,14 +67,14 @@ pub(super) struct Connection {
 }
 
 fn records(handle: &impl Diagnostics) -> impl Iterator<Item = Record> {
-    (1..8).map_while(|number| {
+    (1..i16::MAX).map_while(|number| {
         let mut record = Record::with_capacity(512);
         record.fill_from(handle, number).then_some(record)
     })
 }
 
 fn failure(handle: &impl Diagnostics) -> Error {
-    let records: Vec<_> = records(handle).collect();
+    let records: Vec<_> = records(handle).take(10_000).collect();
     // Warnings may come first, and Db2 sums up a failed array before it gives the cause.
     let is_cause =
         |record: &&Record| !record.state.as_str().starts_with("01") && !matches!(record.native_error, -4227 | -1);

@@ -26,6 +26,7 @@ impl OdbcDialect {
         omits_unchanged: false,
         bounded_log: true,
         snapshots: false,
+        names_rows: false,
         checks_at_statement_end: true,
         name_bytes: 128,
         columns: 1012,

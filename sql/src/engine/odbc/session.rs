@@ -247,12 +247,11 @@ impl Session for Odbc {
     }
 
     fn create_schema(&mut self, schema: &str) -> Result<Option<String>> {
-        let exists = schema == self.default_schema
-            || match &self.dialect.types {
-                None => self.db().exists(sql!(db2::FIND_SCHEMA, schema))?,
-                Some(traits) => catalog::has_schema(&mut self.link, schema, traits)?,
-            };
-        Ok((!exists).then(|| format!("CREATE SCHEMA {}", quote(schema))))
+        // Db2 makes one with its first table, which takes less authority.
+        let Some(traits) = self.dialect.types.as_ref().filter(|_| schema != self.default_schema) else {
+            return Ok(None);
+        };
+        Ok((!catalog::has_schema(&mut self.link, schema, traits)?).then(|| format!("CREATE SCHEMA {}", quote(schema))))
     }
 
     fn drop_empty_schema(&mut self, schema: &str) -> Result<()> {
@@ -270,7 +269,14 @@ impl Session for Odbc {
     }
 
     fn await_writers(&mut self, table: &Table) -> Result<()> {
-        self.db().execute_all(db2::await_writers(table))
+        loop {
+            match self.db().execute_all(db2::await_writers(table)) {
+                Err(error) if matches!(error.sqlstate(), Some("40001" | "57033")) => {
+                    tracing::info!("waiting for a transaction that has changed {} to end", table.name)
+                }
+                outcome => return outcome,
+            }
+        }
     }
 
     fn act_as_replica(&mut self, silence: bool) -> Result<Option<String>> {

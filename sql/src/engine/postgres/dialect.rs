@@ -29,6 +29,7 @@ impl Dialect for PostgresDialect {
             omits_unchanged: true,
             bounded_log: false,
             snapshots: true,
+            names_rows: true,
             checks_at_statement_end: false,
             name_bytes: NAME_BYTES,
             columns: 1600,
@@ -64,6 +65,27 @@ impl Dialect for PostgresDialect {
         let row = |alias| format!("ROW({})", columns.iter().map(|column| value(alias, column)).join(", "));
         // Some types have no `=`.
         aliases.map(|alias| row(alias) + if is_key { "" } else { "::text" }).join(" = ")
+    }
+
+    fn digest(&self, values: &[(String, &Field)]) -> Option<String> {
+        let hashed = |(value, field): &(String, &Field)| {
+            let value = format!("CAST({value} AS {})", field.column.base);
+            match field.column.kind {
+                Kind::Boolean | Kind::Integer { .. } | Kind::Float { .. } | Kind::Bytes | Kind::Temporal { .. } => {
+                    value
+                }
+                Kind::Decimal { .. } => format!("{value}, scale({value})"),
+                Kind::Text { .. } if field.column.type_id != PADDED_TEXT => format!("{value} COLLATE \"C\""),
+                _ if field.column.base == "uuid" => value,
+                _ => format!(
+                    "({}) COLLATE \"C\"",
+                    self.select(&value, &Field { encoding: Encoding::Text, ..(*field).clone() })
+                ),
+            }
+        };
+        // A record's hash is linear in those of its values, so a plain sum would miss two rows that swap one.
+        let row = format!("hash_record_extended(ROW({}), 0)", values.iter().map(hashed).join(", "));
+        Some(format!("count(*), CAST(sum(hashint8extended({row}, 0)) AS text)"))
     }
 
     fn begin(&self) -> &'static str {

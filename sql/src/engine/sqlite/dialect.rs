@@ -22,6 +22,7 @@ impl Dialect for SqliteDialect {
             omits_unchanged: false,
             bounded_log: false,
             snapshots: true,
+            names_rows: true,
             checks_at_statement_end: false,
             name_bytes: 128,
             columns: 2000,

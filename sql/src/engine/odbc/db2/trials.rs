@@ -140,7 +140,7 @@ impl Trials<'_> {
             // It may never have been made.
             self.run(&[drop]).ok();
         }
-        Ok(self.db.create_schema(&self.schema)?.is_some())
+        Ok(!self.db.exists(sql!(super::FIND_SCHEMA, &self.schema))?)
     }
 
     fn catalog(&mut self) -> Result<bool> {

@@ -1,0 +1,271 @@
+//! Compares targets with their sources while both are being written, and repairs them.
+//!
+//! The two sides are read at different moments, between the target's position and a marker. So a difference counts only
+//! if the stream has no change to its key in between: the source's row is then the one that the target must have had all
+//! along. A repair writes that row while it holds the position still.
+
+mod watch;
+
+use crate::feed::changes::{Changes, Until};
+use crate::feed::diff::{Diff, Differences};
+use crate::member::{KeyRange, Members, Standard, select_all};
+use crate::plan::plan;
+use crate::target::Target;
+use capply_sql::control::progress::{self, Fence, TableCopy};
+use capply_sql::control::signal::Marker;
+use capply_sql::control::subscription::{Member, Set};
+use capply_sql::control::{Schema, registration};
+use capply_sql::data::{Cell, Operation, Position};
+use capply_sql::engine::Session;
+use capply_sql::{Error, ErrorKind, Result, Server, Stop, failpoint};
+use itertools::Itertools;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+use watch::{Standing, Watch};
+
+/// How often a range is read before what is still unsettled is left so.
+const ROUNDS: usize = 6;
+const PATIENCE: Duration = Duration::from_secs(300);
+const PAUSE: Duration = Duration::from_millis(5);
+
+pub struct Comparer<'a> {
+    pub set: &'a Set,
+    pub source: Server,
+    pub target: Server,
+    pub repairs: bool,
+    /// How many differences to name for each member.
+    pub most_named: usize,
+    /// Called while a marker waits for Capture.
+    pub prod_capture: &'a (dyn Fn() -> Result<()> + Sync),
+    pub stop: &'a Stop,
+}
+
+#[derive(Default)]
+pub struct Comparison {
+    pub rows: u64,
+    /// By what the target lacks: an insert, an update, a delete.
+    pub differences: [u64; 3],
+    pub named: Vec<Finding>,
+    /// Rows that kept changing in a way that leaves it open whether they agree.
+    pub unsettled: u64,
+}
+
+pub struct Finding {
+    pub operation: Operation,
+    pub key: String,
+}
+
+impl Comparison {
+    fn add(&mut self, other: Self, most_named: usize) {
+        self.differences.iter_mut().zip(other.differences).for_each(|(sum, count)| *sum += count);
+        self.named.extend(other.named.into_iter().take(most_named.saturating_sub(self.named.len())));
+    }
+}
+
+/// One member's comparison.
+struct Run<'a> {
+    comparer: &'a Comparer<'a>,
+    schema: &'a Schema,
+    members: &'a Members,
+    diff: &'a Diff<'a>,
+    watch: &'a Mutex<Watch>,
+    /// Raised when the watch ends.
+    stop: &'a Stop,
+}
+
+impl Comparer<'_> {
+    /// The member must be loaded and captured.
+    pub fn compare(&self, member: &Member) -> Result<Comparison> {
+        std::iter::repeat_with(|| self.attempt(member))
+            .take(4)
+            .find_or_last(|outcome| !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Stale))
+            .expect("there is an attempt")
+    }
+
+    fn attempt(&self, member: &Member) -> Result<Comparison> {
+        let (set, stop) = (self.set, &self.stop.child());
+        let connect = |server: &Server| server.connect_as("capply compare", stop);
+        let (mut source, mut target) = (connect(&self.source)?, connect(&self.target)?);
+        let schema = &Schema::of_source(&mut *source, &set.capture_schema)?;
+        let definitions = vec![member.clone()];
+        let selections = select_all(&mut *source, (set, schema), &definitions, target.dialect())?;
+        let members =
+            &target.transaction(|target| Members::compile(&mut *source, target, set, definitions, selections))?;
+        let copy = self.copy(&mut *target, members)?;
+        let mut watcher = connect(&self.source)?;
+        watcher.execute_all(watcher.dialect().use_own_names())?;
+        let from = progress::checkpoint(&mut *target, &set.id)?;
+        let feed = Changes::open(watcher, (set, schema, members), &[(0, &copy)], from);
+        let (diff, watch) =
+            (&Diff::new(&members.list[0], Standard::Stream, fastrand::u64(..)), &Mutex::<Watch>::default());
+        let run = Run { comparer: self, schema, members, diff, watch, stop };
+        let mut target = Target::beside(target, members, &Fence::any(&Schema::asn(self.target.dialect()), &set.id));
+        let outcome = feed.and_then(|feed| {
+            std::thread::scope(|scope| {
+                let watching = scope.spawn(|| {
+                    let mut note = |piece| {
+                        watch.lock().expect("no holder panics").note(members, diff, &piece);
+                        Ok(())
+                    };
+                    feed.follow(Until { goal: None, refresh: None }, Duration::ZERO, stop, &mut note)
+                        .inspect_err(|_| stop.request())
+                });
+                let compared = run.all_ranges(&mut *source, &mut target);
+                stop.request();
+                let watched = watching.join().expect("the watch does not panic");
+                compared.map_err(|error| {
+                    if error.kind() == ErrorKind::Stopped { watched.err().unwrap_or(error) } else { error }
+                })
+            })
+        });
+        let db = &mut *self.target.connect()?;
+        let has_moved = progress::checkpoint(db, &set.id)? != from;
+        let comparison = match outcome {
+            // Apply was quicker, and what it had passed was pruned.
+            Err(error) if error.kind() == ErrorKind::Gap && has_moved => return Err(Error::stale(error.cause())),
+            outcome => outcome?,
+        };
+        if self.copy(db, members)?.map_id != copy.map_id {
+            return Err(Error::stale("the member was loaded again meanwhile"));
+        }
+        if self.repairs && comparison.unsettled == 0 {
+            db.execute(progress::clear_mark(&Schema::asn(db.dialect()), &set.id, &copy.table, copy.reworked))?;
+        }
+        Ok(comparison)
+    }
+
+    fn copy(&self, target: &mut dyn Session, members: &Members) -> Result<TableCopy> {
+        let member = &members.list[0];
+        let copy = progress::copies(target)?
+            .into_iter()
+            .find(|copy| copy.table == member.target.name && copy.loaded && !copy.has_gap);
+        copy.ok_or_else(|| member.gap(format_args!("{} has lost changes, or is being loaded", member.target.name)))
+    }
+}
+
+impl Run<'_> {
+    fn all_ranges(&self, source: &mut dyn Session, target: &mut Target<'_>) -> Result<Comparison> {
+        let (member, mut total) = (&self.members.list[0], Comparison::default());
+        let rows = source.size(member.table())?.rows;
+        // A row may be refused for a unique value that a later range frees.
+        let mut refused = Vec::new();
+        for range in member.key_ranges(source, rows)? {
+            match self.settle(source, target, range, &mut total) {
+                Err(error) if error.kind() == ErrorKind::Duplicate && self.comparer.repairs => refused.push(range),
+                outcome => outcome?,
+            }
+        }
+        let remedy =
+            |error: Error| if error.is_about_a_row() { error.fix(format!("run {}", member.reload)) } else { error };
+        refused.into_iter().try_for_each(|range| self.settle(source, target, range, &mut total)).map_err(remedy)?;
+        Ok(total)
+    }
+
+    /// Reads a range until all of it is known to agree or to differ. A repair ends with a reading that finds nothing.
+    fn settle(
+        &self,
+        source: &mut dyn Session,
+        target: &mut Target<'_>,
+        range: KeyRange,
+        total: &mut Comparison,
+    ) -> Result<()> {
+        let Comparer { set, repairs, most_named, .. } = *self.comparer;
+        for round in 1..=ROUNDS {
+            self.watch
+                .lock()
+                .expect("no holder panics")
+                .forget_through(progress::checkpoint(target.db(), &set.id)?.position);
+            if round > 1 {
+                // A commit can reach the target before the source's queries see it. That is worth waiting for only now.
+                source.await_writers(self.members.list[0].table())?;
+            }
+            let (mut found, mut rows, mut certain, mut unsettled) = (Comparison::default(), 0, 0, 0);
+            self.diff.run(source, target, range, &mut |passed| rows += passed, &mut |target, differences| {
+                let weighed = self.weigh(target, differences, repairs && round > 1)?;
+                (certain, unsettled) =
+                    (certain + weighed.differences.iter().sum::<u64>(), unsettled + weighed.unsettled);
+                // What is repaired counts even if the rest of the range is refused.
+                if repairs && round > 1 { &mut *total } else { &mut found }.add(weighed, most_named);
+                Ok(())
+            })?;
+            if round == ROUNDS || (unsettled == 0 && (certain == 0 || (round > 1 && !repairs))) {
+                let unverified = if repairs { certain } else { 0 };
+                total.add(found, most_named);
+                (total.rows, total.unsettled) = (total.rows + rows, total.unsettled + unsettled + unverified);
+                break;
+            }
+            self.stop.sleep(if unsettled > 0 { Duration::from_millis(100) * round as u32 } else { Duration::ZERO })?;
+        }
+        Ok(())
+    }
+
+    /// Counts the differences that no change on its way explains.
+    fn weigh(&self, target: &mut Target<'_>, mut differences: Differences, repairs: bool) -> Result<Comparison> {
+        let mut found = Comparison::default();
+        let (member, set) = (&self.members.list[0], &self.comparer.set.id);
+        failpoint("compare.before_marker");
+        self.await_watch(self.mark()?)?;
+        if repairs {
+            failpoint("compare.before_repair");
+            let held = progress::checkpoint(target.move_to(Default::default())?, set)?;
+            self.await_watch(held.position)?;
+        }
+        let watch = self.watch.lock().expect("no holder panics");
+        found.unsettled +=
+            differences.list.iter().filter(|difference| watch.judge(difference) == Standing::Unsettled).count() as u64;
+        differences.list.retain(|difference| watch.judge(difference) == Standing::Certain);
+        drop(watch);
+        for difference in &differences.list {
+            found.differences[difference.operation as usize] += 1;
+            if found.named.len() < self.comparer.most_named {
+                let fields = member.layout.into.fields.iter().take(member.layout.into.key_width).enumerate();
+                let shown = fields.map(|(at, field)| match differences.rows.cell(difference.row as usize, at) {
+                    Cell::Value(cell) => target.db().display(cell, field),
+                    _ => Ok("NULL".to_owned()),
+                });
+                let shown: Vec<_> = shown.try_collect()?;
+                found
+                    .named
+                    .push(Finding { operation: difference.operation, key: member.key_text(|at| shown[at].clone()) });
+            }
+        }
+        if !repairs {
+            return Ok(found);
+        }
+        let piece = differences.into_piece(self.members, 0);
+        target.write_changes(
+            &piece,
+            &piece.changes,
+            None,
+            plan(&self.members.layouts, &piece, &piece.changes, self.members.method),
+        )?;
+        failpoint("compare.before_commit");
+        target.commit(Vec::new()).map(|()| found)
+    }
+
+    /// A position after all that has been read.
+    fn mark(&self) -> Result<Position> {
+        let (db, member) = (&mut *self.comparer.source.connect_as("capply compare", self.stop)?, &self.members.list[0]);
+        if member.registration().is_self_timed() {
+            return registration::captured(db, self.schema, std::slice::from_ref(&member.definition));
+        }
+        let marker = Marker::place(db, self.schema)?;
+        (self.comparer.prod_capture)()?;
+        self.patiently(|| marker.position(db, self.schema))
+    }
+
+    fn await_watch(&self, position: Position) -> Result<()> {
+        self.patiently(|| Ok((self.watch.lock().expect("no holder panics").reached >= position).then_some(())))
+    }
+
+    fn patiently<T>(&self, mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        let started = Instant::now();
+        while started.elapsed() < PATIENCE {
+            match look()? {
+                Some(found) => return Ok(found),
+                None => self.stop.sleep(PAUSE.max(started.elapsed() / 8))?,
+            }
+        }
+        Err(Error::setup("Capture has not come up to the present in five minutes", "see `capply status`"))
+    }
+}
