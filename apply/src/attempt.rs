@@ -2,6 +2,7 @@
 
 use crate::cycle;
 use crate::feed::changes::{Changes, SmallSteps, Until};
+use crate::follow::Follower;
 use crate::load::Loader;
 use crate::member::{self, Members, refuse_same_table, select_all};
 use crate::pipe::first_cause;
@@ -79,6 +80,8 @@ struct Opened {
     target: Box<dyn Session>,
     fence: Fence,
     members: Vec<Member>,
+    /// The log offset at which a member has more of a change to follow.
+    change_due: Option<u64>,
 }
 
 impl<'a> Attempt<'a> {
@@ -119,6 +122,28 @@ impl<'a> Attempt<'a> {
         if control.with(|db| self.take_requests(&mut *opened.source, db, &opened.members))? {
             return Err(Error::stale("a refresh was asked for"));
         }
+        let followed = control.with(|control| {
+            let Opened { source, target, members, .. } = &mut opened;
+            let (source, target) = (&mut **source, &mut **target);
+            let mut follower = Follower {
+                set: self.set,
+                schema: &self.schema,
+                source,
+                target,
+                control,
+                is_asked: false,
+                is_dry_run: false,
+            };
+            let mut followed = follower.run(members)?;
+            if !followed.has_reworded {
+                follower.add_labels(members, &mut followed)?;
+            }
+            Ok(followed)
+        })?;
+        if followed.has_reworded {
+            return Err(Error::stale("a member has followed a change"));
+        }
+        opened.change_due = followed.due;
         let (reporter, is_over, waker) = (Reporter::new(&self), AtomicBool::new(false), std::thread::current());
         let (schema, defined) = (Schema::asn(self.control.dialect()), outline(&opened.members));
         let mut next_look = Instant::now();
@@ -167,11 +192,11 @@ impl<'a> Attempt<'a> {
             return Err(Error::stale("the set was altered"));
         }
         let members = control.with(|db| subscription::members_with_columns(db, &schema, id))?;
-        Ok(Opened { source, target, fence, members })
+        Ok(Opened { source, target, fence, members, change_due: None })
     }
 
     fn work(&self, opened: Opened, memory: &mut Memory, reporter: &Reporter<'_>) -> Result<()> {
-        let (Opened { mut source, mut target, fence, mut members }, set) = (opened, self.set);
+        let (Opened { mut source, mut target, fence, mut members, change_due }, set) = (opened, self.set);
         let is_to_end = self.options.once || set.activation == Activation::Once || set.sleep_minutes > 0;
         let schema = &self.schema;
         if let Some(member) = members.iter().find(|member| member.is_awaited()) {
@@ -226,7 +251,11 @@ impl<'a> Attempt<'a> {
                 !copies.is_empty() && loader.as_mut().is_none_or(|loader| !is_to_end && loader.step_aside());
             is_wanted.then(|| Changes::open(source, (set, schema, &members), &copies, position)).transpose()
         });
-        let until = Until { goal: memory.goal, refresh: Some(next_refresh).filter(|_| !is_to_end && loader.is_none()) };
+        let until = Until {
+            goal: memory.goal,
+            refresh: Some(next_refresh).filter(|_| !is_to_end && loader.is_none()),
+            change: change_due.filter(|_| loader.is_none()),
+        };
         let small_steps = memory.small_steps;
         let follow = |mut feed: Changes<'_>, target| {
             feed.small_steps = small_steps;

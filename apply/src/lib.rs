@@ -7,6 +7,7 @@ mod attempt;
 mod compare;
 mod cycle;
 mod feed;
+mod follow;
 mod load;
 mod member;
 mod pipe;
@@ -19,6 +20,7 @@ mod schedule;
 mod target;
 
 pub use compare::{Comparer, Comparison, Finding};
+pub use follow::{Followed, Follower, rename_in_scope};
 pub use member::create::{Ddl, refuse_long_names, run_ddl, target_ddl};
 pub use member::define::{Names, carry_name, default_columns, default_target};
 pub use member::{

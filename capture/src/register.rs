@@ -81,6 +81,10 @@ impl<'a> Registrar<'a> {
         Ok(statements)
     }
 
+    pub fn uses_triggers(&self) -> bool {
+        self.method.puts_triggers_on_a_server()
+    }
+
     pub fn existing(&mut self) -> Result<Vec<Registration>> {
         if self.schema.has(self.db, Part::Capture)? { registration::all(self.db, &self.schema) } else { Ok(Vec::new()) }
     }
@@ -201,9 +205,7 @@ impl<'a> Registrar<'a> {
         let verdicts = examine(self.db, &*self.method, &sources.iter().collect::<Vec<_>>())?;
         let record = |(source, verdict): (&Registration, Verdict)| match verdict {
             Verdict::Sound(state) => Ok(source.set_log_state(&self.schema, Some(&state))),
-            Verdict::Broken(how) => {
-                Err(Error::setup(format!("{} changed meanwhile: {how}", source.table), "try again"))
-            }
+            _ => Err(Error::setup(format!("{} changed meanwhile", source.table), "try again")),
         };
         let states: Vec<_> = sources.iter().zip(verdicts).map(record).collect::<Result<_>>()?;
         if states.is_empty() { Ok(()) } else { self.db.commit_all(states) }
@@ -228,6 +230,16 @@ impl<'a> Registrar<'a> {
         let running: Vec<_> =
             requests.iter().filter_map(known).filter(|source| source.state != State::Stopped).collect();
         let verdicts = examine(self.db, &*self.method, &running)?;
+        for (source, verdict) in running.iter().zip(&verdicts) {
+            if matches!(verdict, Verdict::Outgrown(_))
+                && readers::list(self.db, &self.schema, None)?.iter().any(|reader| reader.source == source.table)
+            {
+                return Err(Error::setup(
+                    format!("{} has changed, and Capture has yet to follow that", source.table),
+                    "run `capply reconcile` first",
+                ));
+            }
+        }
         let sound: HashSet<_> = running
             .iter()
             .zip(verdicts)
@@ -243,9 +255,9 @@ impl<'a> Registrar<'a> {
                     format!("capturing {} here takes triggers on it, which slow its writers", request.table.name);
                 return Err(Error::setup(cause, "add --triggers to allow them"));
             }
-            let shape = wanted_shape(request, old)?;
+            let shape = Shape { is_followed: self.method.follows_changes(), ..wanted_shape(request, old)? };
             let kept = old.filter(|old| sound.contains(&old.id));
-            if let Some(kept) = kept.filter(|kept| kept.shape.columns == shape.columns) {
+            if let Some(kept) = kept.filter(|kept| kept.shape.has_columns_of(&shape)) {
                 planned.extend(self.plan_logging(kept, request)?);
                 continue;
             }

@@ -173,6 +173,7 @@ impl Capture<'_> {
         *self.is_cold = false;
         let restart = restart
             .ok_or_else(|| Error::new(ErrorKind::Gap, "its slot or staged rows were dropped, replaced or outgrown"))?;
+        crate::schema::follow(&mut *db, schema, self.method)?;
         let mut sources = Sources::new(schema, self.method);
         sources.watch(&mut *db)?;
         let mut log = self.method.open(

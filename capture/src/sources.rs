@@ -128,6 +128,7 @@ impl<'a> Sources<'a> {
                     source.log_state = Some(state);
                 }
                 Verdict::Broken(how) => self.abandon(place, &how),
+                Verdict::Outgrown(_) => return Err(capply_sql::Error::stale("a table has changed")),
             }
         }
         Ok(())

@@ -1,4 +1,5 @@
 use super::{SetName, Triggers};
+use capply_sql::control::subscription::OnChange;
 use capply_sql::data::{Operation, Position};
 use clap::{Args, Subcommand, ValueEnum};
 use jiff::SignedDuration;
@@ -26,6 +27,9 @@ pub enum MemberCommand {
         /// Begin a load that you do by other means, and end with `capply load finish`
         #[arg(long, conflicts_with_all = ["replace", "no_load", "refresh_only"])]
         external_load: bool,
+        /// Also add the tables that come to match these patterns later
+        #[arg(long, conflicts_with_all = ["target", "no_load", "external_load"])]
+        new_tables: bool,
         #[command(flatten)]
         triggers: Triggers,
         #[command(flatten)]
@@ -84,6 +88,10 @@ pub struct Choices {
     /// Let a load hold up the writers of a table without a key, where the source has no snapshots
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     pub lock: Option<bool>,
+
+    /// What to do when the source table changes; drop also follows dropped columns [default: follow]
+    #[arg(long, value_parser = OnChange::WORDS)]
+    pub on_change: Option<String>,
 
     /// The subset: a row updated into it is inserted, and one updated out of it is deleted
     #[arg(long = "where", value_name = "SQL", help_heading = "Rows", allow_hyphen_values = true)]

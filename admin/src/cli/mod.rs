@@ -128,6 +128,22 @@ pub enum Command {
         #[arg(long)]
         comment: Option<String>,
     },
+    /// Bring triggers, CD tables and targets into line with source tables that have changed
+    Reconcile {
+        set: Option<String>,
+        /// The source's or the target's name
+        #[arg(value_name = "TABLE")]
+        tables: Vec<String>,
+        /// Only sets with this Apply qualifier
+        #[arg(long)]
+        qual: Option<String>,
+        /// Only say what it would do
+        #[arg(long)]
+        dry_run: bool,
+        /// Print the SQL for the targets instead of running it
+        #[arg(long, conflicts_with = "dry_run")]
+        script: bool,
+    },
     /// Compare targets with their sources while both are written; exit with 3 if they differ
     Compare(Compare),
     /// Take out all that capply put into a database; its user tables stay

@@ -1,4 +1,4 @@
-use crate::cli::{MemberCommand, Members, SetName};
+use crate::cli::{Choices, MemberCommand, Members, SetName};
 use crate::context::{Context, Control};
 use crate::define::member::Addition;
 use crate::define::set::OpenSet;
@@ -11,7 +11,18 @@ use itertools::Itertools;
 
 pub fn run(context: &mut Context, command: &MemberCommand) -> Result<()> {
     match command {
-        MemberCommand::Add { set, tables, target, replace, no_load, position, external_load, triggers, choices } => {
+        MemberCommand::Add {
+            set,
+            tables,
+            target,
+            replace,
+            no_load,
+            position,
+            external_load,
+            new_tables,
+            triggers,
+            choices,
+        } => {
             let existing = if *external_load {
                 Existing::Filling
             } else if *no_load {
@@ -23,7 +34,14 @@ pub fn run(context: &mut Context, command: &MemberCommand) -> Result<()> {
             };
             let mut open = OpenSet { by_triggers: triggers.allow(tables)?, ..open(context, set)? };
             let how = Addition { named: None, existing, position: *position, redefines: *replace, choices };
-            add(context, &mut open, tables, target.as_ref(), how)
+            if *new_tables && *choices != (Choices { lock: choices.lock, ..Choices::default() }) {
+                return Err(Error::usage(
+                    "new tables join whole, with no choice of rows or columns",
+                    "give --new-tables in a command of its own",
+                ));
+            }
+            add(context, &mut open, tables, target.as_ref(), how)?;
+            if *new_tables { open.watch_for(tables) } else { Ok(()) }
         }
         MemberCommand::Alter { set, tables, no_load, choices } => {
             let mut open = open(context, set)?;

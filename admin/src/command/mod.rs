@@ -6,6 +6,7 @@ mod demo;
 mod load;
 mod member;
 mod program;
+mod reconcile;
 mod register;
 mod replicate;
 mod server;
@@ -14,6 +15,7 @@ mod status;
 
 use crate::cli::{Arguments, Command};
 use crate::context::Context;
+use crate::define::reconcile::Manner;
 use capply_sql::{Result, Servers};
 
 pub enum Outcome {
@@ -54,6 +56,16 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         Command::Wait { set, qual, timeout } => status::wait(context, set.as_deref(), qual.as_deref(), timeout),
         Command::Refresh { source, tables, set, comment } => {
             member::refresh(context, &source, &tables, set.as_deref(), comment.as_deref())
+        }
+        Command::Reconcile { set, tables, qual, dry_run, script } => {
+            let manner = if script {
+                Manner::Script
+            } else if dry_run {
+                Manner::DryRun
+            } else {
+                Manner::Run
+            };
+            reconcile::run(context, (set.as_deref(), qual.as_deref()), &tables, manner)
         }
         Command::Remove { server, yes } => database::remove(context, &server, yes),
     }

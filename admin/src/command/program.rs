@@ -1,8 +1,10 @@
 //! Runs Capture and Apply in this process.
 
 use crate::cli::CaptureSchema;
-use crate::context::Context;
+use crate::context::{Context, Control};
+use crate::define::set::OpenSet;
 use crate::output::LoadBars;
+use capply_sql::Link;
 use capply_sql::control::Schema;
 use capply_sql::control::subscription::SetId;
 use capply_sql::{Error, Result, Server, Servers, Stop};
@@ -12,6 +14,8 @@ use std::time::Duration;
 
 /// A program that is stuck on a server is ended after this long. That is as safe as any crash.
 const GRACE: Duration = Duration::from_secs(5);
+
+const NEW_TABLES_INTERVAL: Duration = Duration::from_secs(5);
 
 pub fn stop_on_signal() -> Result<Stop> {
     let (stop, mut signals) = (Stop::default(), Signals::new([SIGTERM, SIGINT]).map_err(Error::unexpected)?);
@@ -56,8 +60,52 @@ pub fn run_apply(
 ) -> Result<()> {
     let bars = LoadBars::default();
     let show_load = &|set: &SetId, progress| bars.show(set, progress);
-    capply_apply::run(
-        &capply_apply::Options { control: control.clone(), servers: servers.clone(), is_wanted, once, show_load },
-        stop,
-    )
+    let options =
+        capply_apply::Options { control: control.clone(), servers: servers.clone(), is_wanted, once, show_load };
+    let (context, watching) = (Context { servers: servers.clone(), chosen_control: None }, stop.child());
+    let (mut link, mut said) = (Link::new(control, "capply"), String::new());
+    let mut look = move || {
+        if let Err(error) = add_new_tables(&context, control, &mut link, is_wanted)
+            && error.is_lasting()
+            && std::mem::replace(&mut said, error.to_string()) != said
+        {
+            tracing::warn!("{error}");
+        }
+    };
+    if once {
+        look();
+        return capply_apply::run(&options, stop);
+    }
+    std::thread::scope(|scope| {
+        let watcher = scope.spawn(|| {
+            while watching.sleep(NEW_TABLES_INTERVAL).is_ok() {
+                look();
+            }
+        });
+        let outcome = capply_apply::run(&options, stop);
+        watching.request();
+        watcher.thread().unpark();
+        outcome
+    })
+}
+
+/// It registers tables, which Apply itself never does.
+fn add_new_tables(
+    context: &Context,
+    server: &Server,
+    link: &mut Link,
+    is_wanted: &dyn Fn(&SetId) -> bool,
+) -> Result<()> {
+    let schema = Schema::asn(server.dialect());
+    let query = schema.sql("SELECT DISTINCT APPLY_QUAL, SET_NAME FROM ASN.CAPPLY_PATTERN");
+    let watched = link.with(|db| match db.has_table(&schema.table("CAPPLY_PATTERN"))? {
+        true => db.query_map(query, |row| Ok(SetId { qualifier: row.get()?, name: row.get()? })),
+        false => Ok(Vec::new()),
+    })?;
+    for id in watched.iter().filter(|id| is_wanted(id)) {
+        let mut control = Control::open(server.clone())?;
+        let set = control.sets_like(Some(&id.name), Some(&id.qualifier))?.remove(0);
+        OpenSet::open(&context.servers, control, set)?.add_new_tables(context)?;
+    }
+    Ok(())
 }

@@ -33,6 +33,11 @@ fn refuse_long(text: Option<&str>, limit: usize) -> Result<()> {
 impl Choices {
     pub fn choose_rows(&self, member: &mut Member, source: &dyn Dialect) -> Result<()> {
         let is_refresh_only = self.refresh_only.unwrap_or(!member.is_captured());
+        member.on_change = self
+            .on_change
+            .as_deref()
+            .and_then(capply_sql::control::subscription::OnChange::parse)
+            .unwrap_or(member.on_change);
         member.may_lock = self.lock.unwrap_or(member.may_lock);
         let filters = &mut member.filters;
         for (given, stored) in [

@@ -6,11 +6,11 @@ use crate::cli::Choices;
 use crate::output::say;
 use capply_apply::{Ddl, Members, Origin, Selection, refuse_long_names, run_ddl, select_all, target_ddl};
 use capply_capture::{Registrar, Request};
-use capply_sql::control::progress::{Ledger, set_owns};
+
 use capply_sql::control::registration::{Registrations, State};
 use capply_sql::control::subscription::{Existing, Member, MemberColumn, MemberState};
 use capply_sql::control::{Part, Schema};
-use capply_sql::data::{Column, Table, quote};
+use capply_sql::data::Table;
 use capply_sql::{Error, Result};
 use itertools::Itertools;
 
@@ -151,29 +151,13 @@ impl OpenSet {
         self.target.allow_concurrency().map(|_| notes)
     }
 
-    /// A renamed column may be named in the condition for the member's rows, and in its ledgers.
-    fn rename_in_scope(&mut self, draft: &mut Draft) -> Result<()> {
-        let (schema, id, table) = (Schema::asn(self.target.dialect()), self.set.id.clone(), &draft.member.target);
-        let ledgers = self.target.describe(&Ledger::ALL.map(|ledger| ledger.table(&schema, &id, table)))?;
-        let mut owns = self.copies()?.into_iter().find(|copy| copy.table == *table).and_then(|copy| copy.owns);
-        for (old, new) in &draft.renamed {
-            let listing = ledgers.iter().flatten().filter(|ledger| ledger.column(old).is_some());
-            draft.alterations.extend(listing.map(|ledger| schema.dialect().rename_column(&ledger.name, old, new)));
-            for alias in ["t", "l"] {
-                owns = owns
-                    .map(|owns| owns.replace(&format!("{alias}.{}", quote(old)), &format!("{alias}.{}", quote(new))));
-            }
-        }
-        let owns = owns.filter(|_| !draft.renamed.is_empty());
-        draft.alterations.extend(owns.map(|owns| set_owns(&schema, &id, table, Some(&owns)).inlined(schema.dialect())));
-        Ok(())
-    }
-
     /// Adds and renames the target's columns, and lets those that `before` fed and the draft does not be NULL.
     pub(super) fn plan_alterations(&mut self, draft: &mut Draft, before: &Member) -> Result<()> {
-        self.rename_in_scope(draft)?;
+        if let Some(copy) = self.copies()?.iter().find(|copy| copy.table == draft.member.target) {
+            draft.alterations.extend(capply_apply::rename_in_scope(&mut *self.target, copy, &draft.renamed)?);
+        }
         let (Some(target), to) = (&mut draft.target, self.target.dialect()) else { return Ok(()) };
-        let (wanted, table) = (draft.selection.target_columns(&draft.member, to), target.name.quoted());
+        let wanted = draft.selection.target_columns(&draft.member, to);
         refuse_long_names(wanted.iter().map(|column| &column.name), to)?;
 
         for (old, new) in &draft.renamed {
@@ -188,10 +172,7 @@ impl OpenSet {
             let chosen = |member: &Member| member.types.get(&column.name).cloned();
             let is_renamed = draft.renamed.iter().any(|(_, new)| *new == column.name);
             match target.column(&column.name) {
-                None => draft.alterations.push(format!(
-                    "ALTER TABLE {table} ADD COLUMN {}",
-                    to.define_column(&Column { not_null: false, ..column.clone() })
-                )),
+                None => draft.alterations.push(to.add_column(&target.name, column, &capply_sql::data::Value::Null)),
                 Some(had) if !is_renamed && chosen(&draft.member).is_some_and(|now| Some(now) != chosen(before)) => {
                     let cause = format!("{} already has a column {}, of type {}", target.name, had.name, had.declared);
                     return Err(Error::setup(cause, "change its type there, with ALTER TABLE"));

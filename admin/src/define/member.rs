@@ -41,7 +41,8 @@ impl OpenSet {
         let mut drafts = Vec::new();
         for ((source, member), target) in named.into_iter().zip(targets) {
             let name = target.as_ref().map_or(member.target, |table| table.name.clone());
-            let member = Member { target: name, state: MemberState::New, existing: how.existing, ..member };
+            let member =
+                Member { target: name, state: MemberState::New, existing: how.existing, version: None, ..member };
             drafts.push(self.draft(member, (source, target), (how.choices, true), &registrations)?);
         }
         if drafts.is_empty() {
@@ -52,6 +53,7 @@ impl OpenSet {
         }
         self.refuse_harm(&drafts, &members, how.existing)?;
         self.prepare(&drafts)?;
+        self.forget_versions(&drafts)?;
         let added = drafts.iter().map(|draft| draft.member.clone()).collect_vec();
         if how.existing == Existing::Keep {
             self.start_capture(&added, how.position)?;
@@ -77,6 +79,11 @@ impl OpenSet {
         may_load: bool,
     ) -> Result<()> {
         // A member that was defined in SQL may list no columns.
+        if choices.on_change.is_some()
+            && *choices == (Choices { on_change: choices.on_change.clone(), ..Choices::default() })
+        {
+            return self.choose_on_change(context, members, choices);
+        }
         let members = &self.redraft_or_keep(members)[..];
         let mut drafts = self.redraft(members, choices)?;
         drafts.iter_mut().zip(members).try_for_each(|(draft, before)| self.plan_alterations(draft, before))?;
@@ -108,6 +115,18 @@ impl OpenSet {
         self.store(context, statements)?;
         news.iter().for_each(say);
         choices.skip.iter().for_each(|_| say_what_truncate_does(&drafts[0].member));
+        Ok(())
+    }
+
+    /// It takes nothing from the source, so it works also while a change has stopped the member.
+    fn choose_on_change(&mut self, context: &Context, members: &[Member], choices: &Choices) -> Result<()> {
+        let mut members = members.to_vec();
+        members.iter_mut().try_for_each(|member| choices.choose_rows(member, self.source.dialect()))?;
+        self.store(
+            context,
+            members.iter().flat_map(|member| member.store(&self.control.schema, &self.set.id, true)).collect(),
+        )?;
+        members.iter().for_each(|member| say(format_args!("altered {} in set {}", member.target, self.set.id)));
         Ok(())
     }
 

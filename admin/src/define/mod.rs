@@ -5,6 +5,8 @@ mod choices;
 mod columns;
 mod draft;
 pub mod member;
+mod patterns;
+pub mod reconcile;
 pub mod set;
 pub mod tables;
 mod unloaded;

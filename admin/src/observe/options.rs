@@ -1,6 +1,6 @@
 //! A member's definition, in the words of the command line.
 
-use capply_sql::control::subscription::{ColumnKind, Member};
+use capply_sql::control::subscription::{ColumnKind, Member, OnChange};
 use capply_sql::data::Operation;
 use itertools::Itertools;
 
@@ -21,6 +21,10 @@ pub fn options(member: &Member) -> Vec<String> {
         ("where-change", filters.change.clone()),
         ("skip", list(filters.skip.iter().map(kind).collect())),
         ("refresh-only --every", member.refresh_every.map(|every| format!("{}s", every.as_secs()))),
+        (
+            "on-change",
+            (member.on_change != OnChange::Follow).then(|| OnChange::WORDS[member.on_change as usize].to_owned()),
+        ),
         ("columns", list(carried.collect())),
         (
             "before-image",

@@ -92,6 +92,14 @@ impl Comparer<'_> {
         let members =
             &target.transaction(|target| Members::compile(&mut *source, target, set, definitions, selections))?;
         let copy = self.copy(&mut *target, members)?;
+        if members.list[0].selection.origin.has_dropped()
+            || copy.version.is_some_and(|version| version != members.list[0].registration().version())
+        {
+            return Err(Error::setup(
+                format!("{} has changed, and the set has yet to follow that", member.source),
+                "run `capply wait` first",
+            ));
+        }
         let mut watcher = connect(&self.source)?;
         watcher.execute_all(watcher.dialect().use_own_names())?;
         let from = progress::checkpoint(&mut *target, &set.id)?;
@@ -107,10 +115,10 @@ impl Comparer<'_> {
                         watch.lock().expect("no holder panics").note(members, diff, &piece);
                         Ok(())
                     };
-                    feed.follow(Until { goal: None, refresh: None }, Duration::ZERO, stop, &mut note)
+                    feed.follow(Until { goal: None, refresh: None, change: None }, Duration::ZERO, stop, &mut note)
                         .inspect_err(|_| stop.request())
                 });
-                let compared = run.all_ranges(&mut *source, &mut target);
+                let compared = run.all_ranges(source, &mut target);
                 stop.request();
                 let watched = watching.join().expect("the watch does not panic");
                 compared.map_err(|error| {
@@ -144,20 +152,28 @@ impl Comparer<'_> {
 }
 
 impl Run<'_> {
-    fn all_ranges(&self, source: &mut dyn Session, target: &mut Target<'_>) -> Result<Comparison> {
+    fn all_ranges(&self, mut source: Box<dyn Session>, target: &mut Target<'_>) -> Result<Comparison> {
         let (member, mut total) = (&self.members.list[0], Comparison::default());
         let rows = source.size(member.table())?.rows;
         // A row may be refused for a unique value that a later range frees.
         let mut refused = Vec::new();
-        for range in member.key_ranges(source, rows)? {
-            match self.settle(source, target, range, &mut total) {
-                Err(error) if error.kind() == ErrorKind::Duplicate && self.comparer.repairs => refused.push(range),
+        for range in member.key_ranges(&mut *source, rows)? {
+            match self.settle(&mut *source, target, range, &mut total) {
+                Err(error) if error.kind() == ErrorKind::Duplicate && self.comparer.repairs => {
+                    // The refusal has cut the source's read short.
+                    source = self.comparer.source.connect_as("capply compare", self.stop)?;
+                    source.execute_all(source.dialect().use_own_names())?;
+                    refused.push(range);
+                }
                 outcome => outcome?,
             }
         }
         let remedy =
             |error: Error| if error.is_about_a_row() { error.fix(format!("run {}", member.reload)) } else { error };
-        refused.into_iter().try_for_each(|range| self.settle(source, target, range, &mut total)).map_err(remedy)?;
+        refused
+            .into_iter()
+            .try_for_each(|range| self.settle(&mut *source, target, range, &mut total))
+            .map_err(remedy)?;
         Ok(total)
     }
 

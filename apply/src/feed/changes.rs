@@ -11,7 +11,7 @@ use crate::member::Members;
 use capply_sql::control::progress::{Checkpoint, TableCopy};
 use capply_sql::control::shape::COMMITSEQ;
 use capply_sql::control::subscription::Set;
-use capply_sql::control::{Schema, chunk};
+use capply_sql::control::{Schema, chunk, registration};
 use capply_sql::data::Position;
 use capply_sql::engine::{Session, Step};
 use capply_sql::{Error, Result, Stop, failpoint, sql};
@@ -28,6 +28,8 @@ pub struct Until {
     pub goal: Option<Position>,
     /// A member is then due to be loaded again, which takes a new attempt.
     pub refresh: Option<Instant>,
+    /// So does a change of a table that has waited for this log offset.
+    pub change: Option<u64>,
 }
 
 /// After the target's log was full: how many changes to commit at once, and until when.
@@ -83,7 +85,7 @@ impl<'a> Changes<'a> {
     /// nothing to do shows that it is well.
     pub fn follow(
         mut self,
-        Until { goal, refresh }: Until,
+        Until { goal, refresh, change }: Until,
         delay: Duration,
         stop: &Stop,
         send: &mut dyn FnMut(Piece) -> Result<()>,
@@ -115,6 +117,9 @@ impl<'a> Changes<'a> {
                 }
                 (sent, last_sent) = (piece.end, Instant::now());
                 send(piece)?;
+            }
+            if sent.is_some_and(|sent| change.is_some_and(|due| sent.position.offset >= due)) {
+                return Err(Error::stale("a change of a table is due"));
             }
             if is_done {
                 return Ok(());
@@ -161,7 +166,19 @@ impl<'a> Changes<'a> {
         if !steps.is_empty() {
             failpoint("apply.before_read");
         }
-        let mut replies = self.db.run(&steps).map_err(|error| self.explain(error))?.into_iter();
+        // Capture alters a CD table in the transaction that raises its version.
+        let sources = portions.iter().map(|portion| members.list[self.joinings[portion.joining].member].registration());
+        let (check, versions) = registration::sum_of_versions(self.schema, sources).unzip();
+        steps.extend(check.map(Step::from));
+        let mut replies = match self.db.run(&steps) {
+            Err(error) if error.is_lasting() => return self.verify().and(Err(self.explain(error))),
+            replies => replies?.into_iter(),
+        };
+        if versions.is_some()
+            && replies.next_back().and_then(|mut reply| reply.rows.first_mut()?.get().ok()) != versions
+        {
+            return Err(Error::stale("a source table has changed"));
+        }
         let skipping = portions.iter().find(|portion| self.joinings[portion.joining].snapshot.is_some());
         let transactions = skipping.map(|portion| self.transactions(portion.stretch.commits)).transpose()?;
         if portions.iter().any(|portion| portion.rows.is_none()) {

@@ -97,6 +97,9 @@ pub fn verify(
             .ours(table)
             .filter(|now| now.id == known.id)
             .map(|now| (now.oldest, now.images_from, &now.problem));
+        if registrations.with_version(known.version()).is_some_and(|now| now.version() != known.version()) {
+            return Err(Error::stale(format!("{table} has changed")));
+        }
         let foreign = registrations.foreign.iter().find(|entry| entry.table == *table);
         let registration = ours.or(foreign.map(|entry| (entry.oldest, known.images_from, &entry.problem)));
         if let Some((.., Some(problem))) = registration {

@@ -12,7 +12,8 @@ use capply_sql::{Result, failpoint};
 
 /// Whether what a load must leave alone can be told from the rows themselves.
 pub(super) fn is_mendable(member: &Member) -> bool {
-    member.scope.owned.is_none() && member.scope.kept.is_none()
+    let hides_values = member.layout.into.is_keyless() && member.routes.iter().any(|route| route.selected.is_before);
+    member.scope.owned.is_none() && member.scope.kept.is_none() && !hides_values
 }
 
 impl Loader<'_> {

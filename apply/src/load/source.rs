@@ -69,7 +69,8 @@ impl Loader<'_> {
                 };
                 let owns = member.scope.subset.clone().filter(|_| definition.existing != Existing::Filled);
                 let view_hash = member.selection.origin.view_hash();
-                copies.push(TableCopy { start, owns, view_hash, ..TableCopy::new(&set.id, name, &map_id) });
+                let version = member.selection.origin.registration.as_ref().map(|source| source.version());
+                copies.push(TableCopy { start, owns, view_hash, version, ..TableCopy::new(&set.id, name, &map_id) });
             }
             db.execute_all(statements)
         };

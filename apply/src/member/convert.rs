@@ -14,14 +14,32 @@ impl Member {
         let is_unsent = |place: usize| bits.get(place / 8).is_some_and(|byte| byte >> (place % 8) & 1 == 1);
         let needs_whole_row = matches!(verdict, Some(Verdict::Insert | Verdict::Merge));
         let carried = self.logged_places.iter().flatten().filter(|_| needs_whole_row);
-        if let Some(&place) = self.input_places.iter().chain(carried).find(|&&place| is_unsent(place)) {
+        let is_dropped = |place| {
+            self.registration()
+                .shape
+                .columns
+                .iter()
+                .filter(|column| column.expression.is_none())
+                .nth(place)
+                .is_some_and(|column| column.dropped.is_some())
+        };
+        if let Some(&place) = self
+            .input_places
+            .iter()
+            .chain(carried.filter(|&&place| is_unsent(place) && !is_dropped(place)))
+            .find(|&&place| is_unsent(place))
+        {
             let column = self.registration().shape.logged().nth(place).unwrap_or_default();
             return Err(self.gap(format_args!("the member needs a value of {column} that the source did not log")));
         }
-        for (field, _) in self.logged_places.iter().enumerate().filter(|(_, place)| place.is_some_and(is_unsent)) {
+        let mut is_partial = false;
+        for (field, _) in
+            self.logged_places.iter().enumerate().filter(|(_, place)| !needs_whole_row && place.is_some_and(is_unsent))
+        {
             batch.mark_unsent(row, field);
+            is_partial = true;
         }
-        Ok(true)
+        Ok(is_partial)
     }
 
     /// Converts the fields and, in a batch of changes, the old keys. What a row's verdict has no use for becomes NULL.

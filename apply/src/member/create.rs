@@ -99,6 +99,15 @@ pub fn run_ddl(target: &mut dyn Session, ddl: &[Ddl]) -> Result<Vec<String>> {
     Ok(notes)
 }
 
+/// The target's column for the values of a source's.
+pub fn target_column(column: &Column, name: &str, [from, to]: [&dyn Dialect; 2], usage: Usage) -> Column {
+    if from.name() == to.name() {
+        column.plain(name)
+    } else {
+        Column { declared: to.type_for(column.kind, usage), ..Column::of_kind(name, column.kind) }
+    }
+}
+
 impl Selection {
     /// In the order that the member lists them.
     pub fn target_columns(&self, member: &Member, to: &dyn Dialect) -> Vec<Column> {
@@ -111,11 +120,8 @@ impl Selection {
                 None if are_alike && self.stays_generated(selected) && has_own_types() => {
                     Column { name: target.clone(), ..column.clone() }
                 }
-                None if are_alike => column.plain(target),
-                _ => Column {
-                    declared: declared.unwrap_or_else(|| to.type_for(column.kind, self.usage(selected))),
-                    ..Column::of_kind(target, column.kind)
-                },
+                None => target_column(column, target, [self.origin.dialect, to], self.usage(selected)),
+                Some(declared) => Column { declared, ..Column::of_kind(target, column.kind) },
             };
             Column { not_null: column.not_null, ..typed }
         };

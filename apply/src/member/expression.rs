@@ -145,6 +145,37 @@ impl Expression {
         token::tokens(&text.collect::<String>(), dialect).map(Self)
     }
 
+    pub(crate) fn is_name(&self, name: &str, dialect: &dyn Dialect) -> bool {
+        matches!(&self.0[..], [token] if token.name(dialect).is_some_and(|own| own == name))
+    }
+
+    /// Its text once the table and its columns have other names. `None` if that is as it is.
+    pub(crate) fn rename(
+        &self,
+        table: &Table,
+        dialect: &dyn Dialect,
+        table_name: &str,
+        column_name: impl Fn(&str) -> String,
+    ) -> Option<String> {
+        let mut renamed = Vec::new();
+        for (tokens, part) in self.parts(table, dialect) {
+            let (last, mut tokens) = (tokens.len() - 1, tokens.to_vec());
+            let mut set = |at: usize, old: &str, new: &str| {
+                if old != new {
+                    tokens[at] = Token { is_spaced: tokens[at].is_spaced, ..Token::quoted(new) };
+                }
+            };
+            if let Part::Column(column) = part {
+                set(last, &column.name, &column_name(&column.name));
+            }
+            if last > 0 || matches!(part, Part::Row { .. }) {
+                set(0, &table.name.name, table_name);
+            }
+            renamed.extend(tokens);
+        }
+        (renamed != self.0).then(|| spell(&renamed))
+    }
+
     /// A bare name in a subquery that may mean the table's row, or a column for which `is_as_it_is` fails.
     pub(super) fn ambiguous_name(
         &self,

@@ -66,7 +66,7 @@ impl Member {
             let selected = &self.routes[field].selected;
             let is_determined =
                 self.selection.plain(selected).is_some() || selected.value.is_stable(&origin.table, origin.dialect);
-            !selected.is_before && (standard == Standard::Load || is_determined)
+            standard == Standard::Load || (is_determined && !selected.is_before)
         };
         (self.layout.into.key_width..self.routes.len()).filter(is_compared).collect()
     }
@@ -102,7 +102,9 @@ impl Member {
     /// Queries of the source and the target whose answers are equal if the rows are, where the servers can tell.
     pub fn digests(&self, standard: Standard, range: KeyRange) -> Option<[String; 2]> {
         let fields = (0..self.layout.into.key_width).chain(self.compared_fields(standard)).collect_vec();
-        if self.routes.iter().any(|route| route.is_converted) {
+        if self.routes.iter().any(|route| route.is_converted)
+            || fields.iter().any(|&field| self.routes[field].selected.is_before)
+        {
             return None;
         }
         let at_source = fields

@@ -53,6 +53,10 @@ impl Origin {
             )
         })?;
         origin.registration = registrations.of(db, &origin.table)?;
+        // A new table may have the name of one that was dropped.
+        if origin.table.stamp != 0 {
+            origin.registration.take_if(|registration| registration.shape.dropped_by.is_some());
+        }
         let old = origin.registration.as_ref().map(|registration| &registration.shape);
         let shape = match old.filter(|_| origin.difference().is_none()) {
             Some(shape) => shape.clone(),
@@ -67,9 +71,46 @@ impl Origin {
         Ok(Self { shape: Some(shape), ..origin })
     }
 
+    /// Adds the dropped columns that the member still carries, as the CD table has them.
+    pub(super) fn recall_dropped(&mut self, db: &mut dyn Session, columns: &[MemberColumn]) -> Result<()> {
+        let Some(registration) = &self.registration else { return Ok(()) };
+        let is_read = |name: &String| columns.iter().any(|column| column.expression.contains(&quote(name)[1..]));
+        let dropped = registration
+            .shape
+            .columns
+            .iter()
+            .filter(|column| column.dropped.is_some() && is_read(&column.name))
+            .collect_vec();
+        let cd = (!dropped.is_empty())
+            .then(|| db.describe_one(&registration.cd_table))
+            .transpose()?
+            .flatten()
+            .unwrap_or_default();
+        for column in dropped.into_iter().filter_map(|column| cd.column(&column.name)) {
+            self.values.push(Expression::column(&self.table, &column.name));
+            [&mut self.table, &mut self.named].into_iter().for_each(|table| table.columns.push(column.clone()));
+        }
+        Ok(())
+    }
+
+    /// Whether it has columns that only the CD table still has.
+    pub fn has_dropped(&self) -> bool {
+        self.shape.as_ref().is_some_and(|shape| {
+            shape.dropped_by.is_some()
+                || shape
+                    .columns
+                    .iter()
+                    .any(|column| column.dropped.is_some() && self.table.column(&column.name).is_some())
+        })
+    }
+
     /// How the table has changed since it was registered with our Capture.
     pub fn difference(&self) -> Option<String> {
-        self.registration.as_ref().filter(|registration| registration.foreign.is_none())?.shape.difference(&self.table)
+        self.registration
+            .as_ref()
+            .filter(|registration| registration.foreign.is_none() && registration.shape.dropped_by.is_none())?
+            .shape
+            .difference(&self.table)
     }
 
     /// Set if another program records its changes.
@@ -90,7 +131,7 @@ impl Origin {
     }
 
     pub fn before_prefix(&self) -> String {
-        let given = self.registration.as_ref().filter(|registration| registration.foreign.is_some());
+        let given = self.registration.as_ref().filter(|registration| self.shape.as_ref() == Some(&registration.shape));
         given
             .map(|registration| registration.prefix.clone())
             .or_else(|| self.shape.as_ref()?.free_prefix())
@@ -131,6 +172,10 @@ impl Origin {
     /// The FROM clause of a query of the table.
     pub(super) fn rows(&self) -> String {
         let Table { name, partitioned, .. } = &self.table;
+        if let Some(dropped) = self.registration.as_ref().filter(|registration| registration.shape.dropped_by.is_some())
+        {
+            return format!("{} AS {}", dropped.cd_table.quoted(), quote(&name.name));
+        }
         format!("{} AS {}", self.dialect.own_rows(name, *partitioned), quote(&name.name))
     }
 

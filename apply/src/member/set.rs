@@ -4,7 +4,7 @@ use super::{Member, Origin, Selection, Stretch, reload_command};
 use crate::feed::table::read_keys;
 use crate::plan::{Layout, Method};
 use capply_sql::control::progress::{self, Ledger};
-use capply_sql::control::registration::{self, Registrations};
+use capply_sql::control::registration::{self, Registration, Registrations};
 use capply_sql::control::subscription::{self, Existing, MemberState, Mode, Set};
 use capply_sql::control::{Schema, signal};
 use capply_sql::data::{Batch, Index, Table, TableName};
@@ -42,12 +42,17 @@ pub fn select_all(
             let cause = format!("the member for {name} has {setting}, which this release cannot honour");
             return Err(Error::setup(cause, "take that out"));
         }
-        let table = table.ok_or_else(|| registration::changed(name, "it was dropped or renamed"))?;
+        let known = registrations.ours(name).filter(|_| definition.is_captured());
+        let table = match (table, known) {
+            (None, Some(known)) if known.shape.dropped_by.is_some() => dropped_table(source, known)?,
+            (table, _) => table,
+        };
+        let table = table.ok_or_else(|| unfollowed(known, name, "it was dropped or renamed"))?;
         if !definition.is_captured() {
             let origin = Origin::refresh_only(source, table)?;
             return Selection::new(source, origin, definition, to);
         }
-        let origin = Origin::captured(source, table, &registrations)?;
+        let mut origin = Origin::captured(source, table, &registrations)?;
         let name = &origin.table.name;
         let registration = origin.registration.as_ref().ok_or_else(|| match definition.state {
             MemberState::New => Error::setup(
@@ -59,17 +64,42 @@ pub fn select_all(
                 format!("run {}", reload_command(set, definition)),
             ),
         })?;
-        let change = origin.difference().map(|how| registration::changed(&definition.source, &how));
-        match change.or(registration.problem.clone()) {
-            Some(error) => Err(error),
-            None => Selection::new(source, origin, definition, to),
+        if let Some(error) = origin
+            .difference()
+            .map(|how| unfollowed(Some(registration), &definition.source, &how))
+            .or(registration.problem.clone())
+        {
+            return Err(error);
         }
+        origin.recall_dropped(source, &definition.columns)?;
+        Selection::new(source, origin, definition, to)
     };
     definitions
         .iter()
         .zip(tables)
         .map(|(member, table)| select(member, table).map_err(|error| error.about(&member.target)))
         .collect()
+}
+
+/// The error for a table that is not as it is registered.
+fn unfollowed(registration: Option<&Registration>, name: &TableName, how: &str) -> Error {
+    match registration {
+        Some(Registration { problem: Some(problem), .. }) => problem.clone(),
+        Some(registration) if registration.shape.is_followed => {
+            Error::new(ErrorKind::Outage, format!("waiting for Capture to follow a change of {name}: {how}"))
+                .fix("start Capture, or run `capply reconcile`")
+        }
+        _ => registration::changed(name, how),
+    }
+}
+
+/// A table that is gone, as far as its CD table tells. Its last changes are still to be applied.
+fn dropped_table(db: &mut dyn Session, registration: &Registration) -> Result<Option<Table>> {
+    let (shape, name) = (&registration.shape, registration.table.clone());
+    Ok(db.describe_one(&registration.cd_table)?.map(|cd| {
+        let columns = shape.present().filter_map(|column| cd.column(&column.name).cloned()).collect();
+        Table { name, columns, ..Table::default() }
+    }))
 }
 
 impl Members {

@@ -131,7 +131,7 @@ pub fn loaded(db: &mut dyn Session, set: &Set, since: Timestamp, tables: &[&Memb
         let state = if member.is_captured() { MemberState::Loaded } else { MemberState::Synchronised };
         [subscription::advance(&schema, &set.id, &member.target, MemberState::New, state)]
             .into_iter()
-            .chain(member.forget_filling(&schema, &set.id))
+            .chain(member.forget_earlier_loads(&schema, &set.id))
     };
     db.commit_all(tables.iter().flat_map(advance).chain([
         problem::clear(&schema, &set.id.job()),

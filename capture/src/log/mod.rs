@@ -63,6 +63,8 @@ pub enum Verdict {
     Sound(String),
     /// Changes may have been missed. Says how the table changed.
     Broken(String),
+    /// It has changed in a way that can be followed. Holds the registration as it should be, and the table if it is there.
+    Outgrown(Box<(Registration, Option<Table>)>),
 }
 
 /// Sets a source up for one way of capturing, and takes that down again.
@@ -106,7 +108,17 @@ pub trait Method: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Looks for changes that leave no rows in the log. Each table still has its registered shape.
+    /// Whether it can carry a registration over changes to its table.
+    fn follows_changes(&self) -> bool {
+        false
+    }
+
+    /// What became of a table that is no longer under its name.
+    fn trace(&self, _db: &mut dyn Session, _source: &Registration) -> Result<Verdict> {
+        Ok(Verdict::Broken("it was dropped or renamed".to_owned()))
+    }
+
+    /// Looks for changes that leave no rows in the log. Unless it follows changes, each table has its registered shape.
     fn examine(&self, db: &mut dyn Session, sources: &[(&Registration, Table)]) -> Result<Vec<Verdict>>;
 
     fn backlog(&self, db: &mut dyn Session, resume: u64) -> Result<Backlog>;

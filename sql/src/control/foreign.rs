@@ -162,6 +162,9 @@ impl Entry {
             listed: true,
             before_images: false,
             whole_rows: true,
+            is_followed: false,
+            history: Vec::new(),
+            dropped_by: None,
             images: Some(names(&|column| image_of(column).is_some() && !flagged.contains(&column.name))),
         };
         Ok(Registration {

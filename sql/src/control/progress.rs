@@ -111,6 +111,8 @@ pub struct TableCopy {
     /// Of the definition that its source view had.
     pub view_hash: Option<String>,
     pub loaded_at: Timestamp,
+    /// The shape of its source that its table is fit for.
+    pub version: Option<i64>,
     /// Changes to it are lost.
     pub has_gap: bool,
     pub reworked: u64,
@@ -121,7 +123,7 @@ pub struct TableCopy {
 pub fn copies(db: &mut dyn Session) -> Result<Vec<TableCopy>> {
     let query =
         "SELECT APPLY_QUAL, SET_NAME, TARGET_OWNER, TARGET_TABLE, LOADED, MAP_ID, START_SYNCHPOINT, LOAD_SNAPSHOT,
-                   INDEXES_TO_BUILD, LOAD_MARKER, OWNS, VIEW_HASH, LOADED_AT, HAS_GAP, REWORKED, OUT_OF_SYNC_SINCE
+                   INDEXES_TO_BUILD, LOAD_MARKER, OWNS, VIEW_HASH, LOADED_AT, SHAPE_VERSION, HAS_GAP, REWORKED, OUT_OF_SYNC_SINCE
          FROM ASN.CAPPLY_COPY";
     db.query_map(Schema::asn(db.dialect()).sql(query), |row| {
         Ok(TableCopy {
@@ -136,6 +138,7 @@ pub fn copies(db: &mut dyn Session) -> Result<Vec<TableCopy>> {
             owns: row.get()?,
             view_hash: row.get()?,
             loaded_at: row.get()?,
+            version: row.get()?,
             has_gap: row.get()?,
             reworked: row.get()?,
             out_of_sync_since: row.get()?,
@@ -157,6 +160,7 @@ impl TableCopy {
             owns: None,
             view_hash: None,
             loaded_at: Timestamp::now(),
+            version: None,
             has_gap: false,
             reworked: 0,
             out_of_sync_since: None,
@@ -166,7 +170,7 @@ impl TableCopy {
     /// Replaces the table's row, and with it any out-of-sync mark.
     pub fn store(&self, schema: &Schema) -> Result<[Sql; 2]> {
         let insert =
-            schema.sql("INSERT INTO ASN.CAPPLY_COPY VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, NULL)");
+            schema.sql("INSERT INTO ASN.CAPPLY_COPY VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, NULL)");
         let Self { set, table, loaded, map_id, start, .. } = self;
         let snapshot = self.snapshot.as_ref().map(serde_json::to_string).transpose()?;
         let indexes = serde_json::to_string(&self.indexes_to_build)?;
@@ -185,6 +189,7 @@ impl TableCopy {
             self.owns.as_ref(),
             self.view_hash.as_ref(),
             self.loaded_at,
+            self.version,
             self.has_gap
         );
         Ok([self.delete(schema), insert])
@@ -218,6 +223,12 @@ pub fn clear_mark(schema: &Schema, set: &SetId, table: &TableName, reworked: u64
         table,
         sql!("UPDATE ASN.CAPPLY_COPY SET REWORKED = 0, OUT_OF_SYNC_SINCE = NULL WHERE REWORKED = ? AND", reworked),
     )
+}
+
+/// Touches one row, unless somebody else has moved the copy on. With no version, it is left until it is loaded again.
+pub fn set_version(schema: &Schema, copy: &TableCopy, version: Option<i64>, name: &TableName) -> Sql {
+    let update = "UPDATE ASN.CAPPLY_COPY SET SHAPE_VERSION = ?, TARGET_TABLE = ? WHERE SHAPE_VERSION = ? AND";
+    copy.set.restrict_to(schema, &copy.table, sql!(update, version, &name.name, copy.version))
 }
 
 pub fn set_owns(schema: &Schema, set: &SetId, table: &TableName, owns: Option<&str>) -> Sql {

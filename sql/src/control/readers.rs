@@ -156,6 +156,11 @@ pub fn held_at(db: &mut dyn Session, schema: &Schema) -> Result<Option<Position>
     db.value(schema.sql(query))
 }
 
+pub fn rename_target(schema: &Schema, set: &Set, old: &TableName, new: &TableName) -> Sql {
+    let update = "UPDATE ASN.IBMSNAP_PRUNCNTL SET TARGET_TABLE = ? WHERE TARGET_OWNER = ? AND TARGET_TABLE = ? AND";
+    of_set(schema, set, sql!(update, &new.name, &old.schema, &old.name))
+}
+
 pub fn delete_member(schema: &Schema, set: &Set, target: &TableName) -> Sql {
     let delete = "DELETE FROM ASN.IBMSNAP_PRUNCNTL WHERE TARGET_OWNER = ? AND TARGET_TABLE = ? AND";
     of_set(schema, set, sql!(delete, &target.schema, &target.name))

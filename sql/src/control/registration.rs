@@ -1,7 +1,7 @@
 //! Registered source tables: IBMSNAP_REGISTER, and beside it CAPPLY_SOURCE.
 
 use super::foreign::{self, Entry, Habits};
-use super::shape::Shape;
+use super::shape::{Shape, Version};
 use super::subscription::SetId;
 use super::{Keeper, Schema};
 use crate::data::{Position, Table, TableName};
@@ -9,6 +9,8 @@ use crate::engine::{Session, Sql};
 use crate::{Error, ErrorKind, Result, sql};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
+
+const VERSION_BITS: u32 = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -62,6 +64,10 @@ impl Registrations {
         self.ours.get(table)
     }
 
+    pub fn with_version(&self, version: i64) -> Option<&Registration> {
+        self.ours.values().find(|source| source.id == version >> VERSION_BITS)
+    }
+
     pub fn of(&self, db: &mut dyn Session, table: &Table) -> Result<Option<Registration>> {
         let foreign = self.foreign.iter().find(|entry| entry.table == table.name);
         Ok(foreign.map(|entry| entry.registration(db, table)).transpose()?.or_else(|| self.ours(&table.name).cloned()))
@@ -70,19 +76,26 @@ impl Registrations {
 
 /// The error for a table whose changes can no longer be followed.
 pub fn changed(table: &TableName, how: &str) -> Error {
-    Error::gap(
-        format_args!("{table} changed: {how}"),
-        format!(
-            "bring its target table into line or drop it, then run `capply member add SET {} --replace`",
-            table.shell_word()
-        ),
-    )
+    Error::gap(format_args!("{table} changed: {how}"), format!("run `capply reconcile SET {}`", table.shell_word()))
 }
 
 /// Puts a set's name into the remedy of `changed`, which Capture words for all sets.
 pub fn for_set(error: Error, set: &SetId) -> Error {
-    let remedy = error.remedy().map(|remedy| remedy.replacen("member add SET ", &format!("member add {set} "), 1));
+    let remedy = error.remedy().map(|remedy| remedy.replacen("reconcile SET ", &format!("reconcile {set} "), 1));
     remedy.into_iter().fold(error, Error::fix)
+}
+
+/// Gives a number that rises when any of these shapes changes, and what that number is now.
+pub fn sum_of_versions<'a>(schema: &Schema, sources: impl Iterator<Item = &'a Registration>) -> Option<(Sql, i64)> {
+    let followed: BTreeMap<_, _> = sources
+        .filter(|source| source.shape.is_followed)
+        .map(|source| (source.id, source.shape.history.len() as i64))
+        .collect();
+    let (least, most) = (*followed.first_key_value()?.0, *followed.last_key_value()?.0);
+    let ids = followed.keys().map(i64::to_string).collect::<Vec<_>>().join(",");
+    let query = "SELECT coalesce(sum(SHAPE_VERSION), 0) FROM ASN.CAPPLY_SOURCE
+                 WHERE SHAPE_VERSION > 0 AND position(',' || SOURCE_ID || ',' IN ?) > 0 AND SOURCE_ID BETWEEN ? AND ?";
+    Some((sql!(schema.sql(query), format!(",{ids},"), least, most), followed.values().sum()))
 }
 
 pub fn all(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Registration>> {
@@ -139,6 +152,28 @@ impl Registration {
     /// Nothing tells where a load of it falls among its changes.
     pub fn is_self_timed(&self) -> bool {
         self.foreign.as_ref().is_some_and(|habits| habits.is_self_timed)
+    }
+
+    /// Names one shape of one registration. Each change that is followed adds one.
+    pub fn version(&self) -> i64 {
+        self.id << VERSION_BITS | self.shape.history.len() as i64
+    }
+
+    /// The table as it was at that version, if that is one of this registration's.
+    pub fn as_of(&self, version: i64) -> Option<Version> {
+        let now = Version { table: self.table.clone(), columns: self.shape.columns.clone() };
+        let nth = usize::try_from(version - (self.id << VERSION_BITS)).ok()?;
+        self.shape.history.iter().chain([&now]).nth(nth).cloned()
+    }
+
+    /// Gives the rows of a table that was renamed its new name.
+    pub fn rename(&self, schema: &Schema, new: &TableName) -> [Sql; 3] {
+        ["IBMSNAP_REGISTER", "IBMSNAP_PRUNCNTL", "CAPPLY_SOURCE"].map(|table| {
+            self.on_row(
+                schema,
+                sql!(format!("UPDATE ASN.{table} SET SOURCE_OWNER = ?, SOURCE_TABLE = ?"), &new.schema, &new.name),
+            )
+        })
     }
 
     pub fn insert(&self, schema: &Schema) -> Result<[Sql; 2]> {
@@ -204,8 +239,8 @@ impl Registration {
     }
 
     pub fn set_shape(&self, schema: &Schema) -> Result<Sql> {
-        let update = schema.sql("UPDATE ASN.CAPPLY_SOURCE SET SHAPE = ? WHERE SOURCE_ID = ?");
-        Ok(sql!(update, serde_json::to_string(&self.shape)?, self.id))
+        let update = schema.sql("UPDATE ASN.CAPPLY_SOURCE SET SHAPE = ?, SHAPE_VERSION = ? WHERE SOURCE_ID = ?");
+        Ok(sql!(update, serde_json::to_string(&self.shape)?, self.shape.history.len(), self.id))
     }
 
     pub fn set_images_from(&self, schema: &Schema, from: Option<Position>) -> Sql {

@@ -54,7 +54,14 @@ fn created_table(statement: &str) -> Option<&str> {
 /// Whether a table is one that capply makes, in any capture schema.
 pub fn is_ours(table: &TableName) -> bool {
     let name = table.name.to_ascii_uppercase();
-    let marks = ["CAPPLY_CD_", "CAPPLY_EVICTABLE_", "CAPPLY_STAGE", Ledger::Owned.prefix(), Ledger::Kept.prefix()];
+    let marks = [
+        "CAPPLY_CD_",
+        "CAPPLY_EVICTABLE_",
+        "CAPPLY_STAGE",
+        "CAPPLY_DDL",
+        Ledger::Owned.prefix(),
+        Ledger::Kept.prefix(),
+    ];
     let made_for_a_table = marks.iter().any(|mark| name.contains(mark));
     let is_control_table = || Part::ALL.into_iter().flat_map(Part::tables).any(|ours| name.ends_with(ours));
     made_for_a_table || ((name.contains("CAPPLY_") || name.contains("IBMSNAP_")) && is_control_table())

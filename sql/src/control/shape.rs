@@ -1,6 +1,6 @@
 //! The columns and key that a table had when it was registered, and the CD table that follows from them.
 
-use crate::data::{Column, Kind, Table, shorten};
+use crate::data::{Column, Kind, Table, TableName, shorten};
 use crate::engine::{Dialect, Usage};
 use crate::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,8 @@ pub const OPERATION: &str = "IBMSNAP_OPERATION";
 /// One bit for each after-image, lowest first: set where the source did not send the value.
 pub const UNSENT: &str = "CAPPLY_UNSENT";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct ShapeColumn {
     pub name: String,
     #[serde(rename = "type")]
@@ -19,11 +20,40 @@ pub struct ShapeColumn {
     /// Set for a column that the log leaves out, and that is computed from the others.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expression: Option<String>,
+    pub not_null: bool,
+    /// The log offset by which it was made NOT NULL, if that was after the registration.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub required_by: Option<u64>,
+    /// If it was added after the registration: the text of the value that the rows then got.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default: Option<String>,
+    /// Its last name, and the offset by which it was dropped. It then stays in the CD table, under a name of ours.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dropped: Option<(String, u64)>,
+}
+
+impl ShapeColumn {
+    pub fn is_alike(&self, other: &Self) -> bool {
+        (&self.name, &self.declared, &self.expression) == (&other.name, &other.declared, &other.expression)
+    }
+}
+
+/// A table as it was before one of its changes. A column keeps its place in the list for good.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Version {
+    pub table: TableName,
+    pub columns: Vec<ShapeColumn>,
 }
 
 impl From<&Column> for ShapeColumn {
     fn from(column: &Column) -> Self {
-        Self { name: column.name.clone(), declared: column.declared.clone(), expression: column.expression.clone() }
+        Self {
+            name: column.name.clone(),
+            declared: column.declared.clone(),
+            expression: column.expression.clone(),
+            not_null: column.not_null,
+            ..Self::default()
+        }
     }
 }
 
@@ -38,6 +68,12 @@ pub struct Shape {
     pub before_images: bool,
     /// No value is left out of an update for being unchanged.
     pub whole_rows: bool,
+    /// Capture carries it over the table's changes by itself.
+    pub is_followed: bool,
+    /// Oldest first.
+    pub history: Vec<Version>,
+    /// The log offset by which the table was dropped.
+    pub dropped_by: Option<u64>,
     /// In another program's CD table, just these columns have before-images.
     #[serde(skip)]
     pub images: Option<Vec<String>>,
@@ -88,6 +124,9 @@ impl Shape {
             before_images: logging == Logging::BeforeImages || key.is_empty(),
             whole_rows: logging != Logging::Least,
             images: None,
+            is_followed: false,
+            history: Vec::new(),
+            dropped_by: None,
             key,
         };
         if let Some(left_out) = shape.key.iter().find(|name| !shape.logged().any(|logged| logged == *name)) {
@@ -110,6 +149,16 @@ impl Shape {
         Ok(shape)
     }
 
+    /// Those that the table still has.
+    pub fn present(&self) -> impl Iterator<Item = &ShapeColumn> {
+        self.columns.iter().filter(|column| column.dropped.is_none())
+    }
+
+    pub fn has_columns_of(&self, other: &Self) -> bool {
+        self.present().count() == other.present().count()
+            && self.present().zip(other.present()).all(|(a, b)| a.is_alike(b))
+    }
+
     /// The columns that have an after-image, in order.
     pub fn logged(&self) -> impl Iterator<Item = &str> {
         self.columns.iter().filter(|column| column.expression.is_none()).map(|column| column.name.as_str())
@@ -130,13 +179,15 @@ impl Shape {
     /// How the table differs from this shape, in words that follow "changed: ".
     pub fn difference(&self, table: &Table) -> Option<String> {
         let now: Vec<ShapeColumn> = table.columns.iter().map(Into::into).collect();
-        if let Some(lost) = self.columns.iter().find(|column| !now.contains(column)) {
+        if let Some(lost) = self.present().find(|column| !now.iter().any(|now| now.is_alike(column))) {
             return Some(match now.iter().find(|column| column.name == lost.name) {
                 Some(column) => format!("column {} was {} and is now {}", lost.name, lost.declared, column.declared),
                 None => format!("column {} was dropped or renamed", lost.name),
             });
         }
-        if let Some(added) = now.iter().find(|column| !self.listed && !self.columns.contains(column)) {
+        if let Some(added) =
+            now.iter().find(|column| !self.listed && !self.present().any(|known| known.is_alike(column)))
+        {
             return Some(format!("column {} was added", added.name));
         }
         (!self.key.is_empty() && !table.keys().any(|key| key.columns == self.key)).then(|| "its key is gone".to_owned())
@@ -160,7 +211,8 @@ impl Shape {
         let ours = |declared: &str| Column { declared: declared.to_owned(), ..Column::default() };
         let (bytes, letter) =
             (dialect.control_types().bytes, dialect.type_for(Kind::Text { limit: Some(1) }, Usage::Stored));
-        let stored = |name| dialect.stored_as(table.column(name).expect("the table has this shape"));
+        // A dropped column has no more values to store.
+        let stored = |name| table.column(name).map_or_else(|| ours(&letter), |column| dialect.stored_as(column));
         let images = self.logged().chain(self.logged().filter(|name| self.has_before_image(name))).map(stored);
         let types = [bytes, bytes, &letter].map(ours).into_iter().chain(images).chain([ours(bytes)]);
         types.zip(self.cd_names(prefix, dialect)).map(|(column, name)| Column { name, ..column }).collect()

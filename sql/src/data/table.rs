@@ -34,6 +34,28 @@ pub enum Kind {
     Other,
 }
 
+impl Kind {
+    /// Whether this other kind holds each of its values, and prints it alike.
+    pub fn widens_to(self, wider: Self) -> bool {
+        let whole_digits = |bits: u8| (1_i128 << (bits - 1)).ilog10() as i32 + 1;
+        self != wider
+            && match (self, wider) {
+                (Self::Integer { bits }, Self::Integer { bits: more }) => bits < more,
+                (Self::Integer { bits }, Self::Decimal { digits }) => {
+                    digits.is_none_or(|(precision, scale)| scale == 0 && precision >= whole_digits(bits))
+                }
+                (Self::Decimal { digits: Some((precision, scale)) }, Self::Decimal { digits }) => {
+                    digits.is_none_or(|more| more.1 == scale && more.0 > precision)
+                }
+                (Self::Text { limit: Some(limit) }, Self::Text { limit: more }) => more.is_none_or(|more| more > limit),
+                (Self::Temporal { date, time, zone, fraction }, Self::Temporal { fraction: more, .. }) => {
+                    more > fraction && wider == Self::Temporal { date, time, zone, fraction: more }
+                }
+                _ => false,
+            }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Column {
     pub name: String,

@@ -147,6 +147,17 @@ pub trait Dialect: Sync {
         )
     }
 
+    /// Renames them all at once, so that names may change places.
+    fn rename_columns(&self, table: &TableName, pairs: &[(String, String)]) -> Vec<String> {
+        let pairs = || pairs.iter().filter(|(old, new)| old != new).enumerate();
+        let spare = |at| self.fold(&format!("CAPPLY_RENAMED_{at}"));
+        if pairs().all(|(_, (_, new))| pairs().all(|(_, (old, _))| !old.eq_ignore_ascii_case(new))) {
+            return pairs().map(|(_, (old, new))| self.rename_column(table, old, new)).collect();
+        }
+        let aside = pairs().map(|(at, (old, _))| self.rename_column(table, old, &spare(at)));
+        aside.chain(pairs().map(|(at, (_, new))| self.rename_column(table, &spare(at), new))).collect()
+    }
+
     /// Creates the table with its columns and, if `key` has any columns, that primary key.
     fn create_table(&self, table: &Table, key: &[String]) -> String {
         let define = |column: &Column| {
@@ -170,6 +181,37 @@ pub trait Dialect: Sync {
     /// Lets the column hold NULL. `None` if that takes more than a statement.
     fn allow_null(&self, table: &TableName, column: &str) -> Option<String> {
         Some(drop_not_null(table, column))
+    }
+
+    /// Gives a column a wider type. `None` where a type limits no value.
+    fn widen(&self, table: &TableName, column: &Column) -> Option<String> {
+        Some(format!(
+            "ALTER TABLE {} ALTER COLUMN {} SET DATA TYPE {}",
+            table.quoted(),
+            crate::data::quote(&column.name),
+            column.declared
+        ))
+    }
+
+    /// Adds a column that may be NULL. The rows that are there get `value`.
+    fn add_column(&self, table: &TableName, column: &Column, value: &Value<'_>) -> String {
+        let default = match value {
+            Value::Null => String::new(),
+            Value::Decimal(number) if column.kind != Kind::Any && number.parse::<f64>().is_ok_and(f64::is_finite) => {
+                format!(" DEFAULT {number}")
+            }
+            Value::Float(number) if number.is_finite() => format!(" DEFAULT {number:E}"),
+            other => format!(" DEFAULT {}", self.literal(other)),
+        };
+        format!(
+            "ALTER TABLE {} ADD COLUMN {}{default}",
+            table.quoted(),
+            self.define_column(&Column { not_null: false, ..column.clone() })
+        )
+    }
+
+    fn rename_table(&self, table: &TableName, new: &str) -> String {
+        format!("ALTER TABLE {} RENAME TO {}", table.quoted(), crate::data::quote(new))
     }
 
     /// What a table needs before another product's Capture can read its changes.

@@ -124,6 +124,11 @@ pub trait Session: Send {
     fn prerequisites(&mut self, _tables: &[TableName]) -> Result<Vec<(Sql, String)>> {
         Ok(Vec::new())
     }
+    /// Likewise, the labels of their enums.
+    fn labels(&mut self, _tables: &[TableName]) -> Result<Vec<(Sql, String)>> {
+        Ok(Vec::new())
+    }
+
     /// Sets the database up so that readers and writers do not block each other. Returns what it changed.
     fn allow_concurrency(&mut self) -> Result<Option<&'static str>> {
         Ok(None)

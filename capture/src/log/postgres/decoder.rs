@@ -1,7 +1,7 @@
 //! Turns `pgoutput` messages into rows and signals for the writer.
 
 use super::message::{self, Message, Place, Relation, Tuples};
-use super::relation::{self, Binding, Directory};
+use super::relation::{self, Binding, Directory, Spot};
 use crate::writer::Writer;
 use capply_sql::control::Schema;
 use capply_sql::control::signal::Signal;
@@ -22,6 +22,8 @@ pub struct Decoder {
     signal_table: u32,
     directory: Directory,
     relations: HashMap<u32, (Relation, Option<Binding>)>,
+    /// The relations that were not as their tables were last seen, and for which the catalog has been read since.
+    examined: foldhash::HashSet<u32>,
     tuples: Tuples,
     /// The transaction being read.
     transaction: Option<u32>,
@@ -40,6 +42,7 @@ impl Decoder {
             signal_table: signal_table.unwrap_or(0),
             directory: Directory::default(),
             relations: HashMap::default(),
+            examined: Default::default(),
             tuples: Tuples::default(),
             transaction: None,
             is_repeat: false,
@@ -69,7 +72,10 @@ impl Decoder {
                 self.transaction = None;
                 writer.end(end);
             }
-            Message::Relation(relation) => drop(self.relations.insert(relation.id, (relation, None))),
+            Message::Relation(relation) => {
+                self.examined.remove(&relation.id);
+                self.relations.insert(relation.id, (relation, None));
+            }
             Message::Change { relation, operation } => self.change(message, relation, operation, writer)?,
             Message::Truncate { relations } => self.truncate(&relations, writer)?,
             Message::Remark => {}
@@ -89,12 +95,14 @@ impl Decoder {
         }
         match binding {
             Some(Binding::Source { place, columns }) => {
-                writer.row(
-                    *place,
-                    operation,
-                    |at| new[columns[at]].cell(message),
-                    |at| old[columns[at]].cell(message),
-                )?;
+                let cell = |tuple: &[Place], at: usize, if_dropped| match &columns[at] {
+                    Spot::At(place) => tuple[*place].cell(message),
+                    Spot::Unborn(value) => value.as_ref().map_or(Cell::Null, |text| Cell::Value(text.as_bytes())),
+                    Spot::Dropped => if_dropped,
+                };
+                // An update leaves alone what a target has kept of a dropped column.
+                let if_dropped = if operation == Operation::Update { Cell::Unsent } else { Cell::Null };
+                writer.row(*place, operation, |at| cell(new, at, if_dropped), |at| cell(old, at, Cell::Null))?;
             }
             Some(Binding::Signals { columns }) if operation == Operation::Insert => {
                 self.signal(message, columns, new).into_iter().for_each(|signal| writer.signal(signal));
@@ -181,12 +189,27 @@ impl Decoder {
                 self.update_directory(writer)?;
             }
         }
+        let is_odd = |place| !relation::is_current(&self.relations[&id].0, self.directory.seen(place));
+        if self.directory.place_of(id).is_some_and(is_odd) && self.examined.insert(id) {
+            self.await_visibility()?;
+            writer.sources.watch(&mut *writer.db)?;
+            self.update_directory(writer)?;
+        }
         let Some(place) = self.directory.place_of(id) else { return Ok(Binding::Ignored) };
         let seen = self.directory.seen(place);
         if self.encoding == Encoding::Binary && !seen.is_binary {
             return Err(Error::stale("a table needs the log as text"));
         }
-        Ok(match relation::fit(&self.relations[&id].0, &writer.sources.list[place], seen) {
+        let past = seen.past.as_ref().filter(|past| !writer.has_passed(past.until.saturating_sub(1)));
+        let (relation, source) = (&self.relations[&id].0, &writer.sources.list[place]);
+        let is_retyped = |column: &super::message::RelationColumn| {
+            seen.types.get(&column.name).is_some_and(|now| now.0 != i64::from(column.type_id))
+        };
+        if self.encoding == Encoding::Binary && relation.columns.iter().any(is_retyped) {
+            writer.sources.abandon(place, "a column had another type for a while");
+            return Ok(Binding::Ignored);
+        }
+        Ok(match relation::fit(relation, source, seen, past) {
             Ok(columns) => Binding::Source { place, columns },
             Err(how) => {
                 writer.sources.abandon(place, &how);

@@ -4,7 +4,10 @@
 //! Partitions are published under their own names, because only then is the TRUNCATE of one of them seen.
 
 mod decoder;
+mod events;
 mod evidence;
+mod evolve;
+mod layout;
 mod message;
 mod publish;
 mod reader;
@@ -82,7 +85,7 @@ impl Method for Slot {
 
     fn prepare(&self, db: &mut dyn Session, _width: usize) -> Result<Vec<Sql>> {
         let (name, signals) = (quote(&self.publication), self.schema.table("IBMSNAP_SIGNAL").quoted());
-        Ok(if self.publishes_signals(db)? {
+        let publication: Vec<Sql> = if self.publishes_signals(db)? {
             Vec::new()
         } else if db.exists(sql!("SELECT 1 FROM pg_publication WHERE pubname = ?", &self.publication))? {
             vec![format!("ALTER PUBLICATION {name} ADD TABLE {signals}").into()]
@@ -91,7 +94,8 @@ impl Method for Slot {
             let is_18 = db.exists("SELECT 1 WHERE current_setting('server_version_num')::int >= 180000")?;
             let options = if is_18 { " WITH (publish_generated_columns = stored)" } else { "" };
             vec![format!("CREATE PUBLICATION {name} FOR TABLE {signals}{options}").into()]
-        })
+        };
+        Ok([publication, events::create(db, &self.schema, &self.publication)?].concat())
     }
 
     fn retain(&self, db: &mut dyn Session) -> Result<Option<Sql>> {
@@ -110,6 +114,7 @@ impl Method for Slot {
 
     fn remove(&self, db: &mut dyn Session) -> Result<()> {
         self.discard(db)?;
+        events::remove(db, &self.schema)?;
         db.execute(format!("DROP PUBLICATION IF EXISTS {}", quote(&self.publication))).map(drop)
     }
 
@@ -122,7 +127,15 @@ impl Method for Slot {
     }
 
     fn examine(&self, db: &mut dyn Session, sources: &[(&Registration, Table)]) -> Result<Vec<Verdict>> {
-        watch::examine(db, watch::Membership::Publication(&self.publication), sources)
+        watch::examine(db, watch::Membership::Publication(&self.publication, &self.schema), sources)
+    }
+
+    fn follows_changes(&self) -> bool {
+        true
+    }
+
+    fn trace(&self, db: &mut dyn Session, source: &Registration) -> Result<Verdict> {
+        watch::trace(db, watch::Membership::Publication(&self.publication, &self.schema), source)
     }
 
     /// The log cannot be asked, but Capture says every few seconds how far it has come.

@@ -36,6 +36,8 @@ pub struct Reader {
     opened: (u64, Instant),
     reported: Instant,
     released: u64,
+    /// Where the rows end that were logged before their tables changed.
+    binary_from: Option<u64>,
 }
 
 fn any_standby_is_synchronous(db: &mut dyn Session) -> Result<bool> {
@@ -52,11 +54,15 @@ impl Reader {
         stop: &Stop,
     ) -> Result<Self> {
         // Binary is all or nothing, and a CD table keeps a user's types as text.
-        let mut is_binary = true;
+        let (mut is_binary, mut past_ends) = (true, 0);
         for source in sources {
-            is_binary &=
-                source.state != State::Stopped && LogState::of(source)?.seen.is_some_and(|seen| seen.is_binary);
+            let seen = LogState::of(source)?.seen;
+            is_binary &= source.state != State::Stopped && seen.as_ref().is_some_and(|seen| seen.is_binary);
+            past_ends = past_ends.max(seen.and_then(|seen| seen.past).map_or(0, |past| past.until));
         }
+        // As text, a value of a narrower type is also one of the wider.
+        let binary_from = Some(past_ends).filter(|&end| is_binary && from < end);
+        is_binary &= binary_from.is_none();
         let (router, now) = (Router::new(slot, &mut *db, label, is_binary, stop)?, Instant::now());
         Ok(Self {
             route: Some(router.open(&mut *db, from, true)?),
@@ -68,6 +74,7 @@ impl Reader {
             opened: (from, now),
             reported: now,
             released: from,
+            binary_from,
         })
     }
 
@@ -91,6 +98,9 @@ impl Log for Reader {
 
     /// Returns early at the end of a stretch, so that all of it is stored before the slot moves on.
     fn read(&mut self, writer: &mut Writer<'_>, wait: Duration) -> Result<()> {
+        if self.binary_from.is_some_and(|from| self.released >= from) {
+            return Err(Error::stale("the log can be read as binary again"));
+        }
         if self.route.is_none() {
             self.route = Some(self.router.open(
                 &mut *self.decoder.catalog,

@@ -1,22 +1,35 @@
 //! Works out which registration a relation in the log belongs to, and where its columns lie.
 
+use super::evolve::dropped_name;
+use super::layout;
 use super::message::{Relation, RelationColumn};
-use super::watch::{LogState, Seen};
+use super::watch::{LogState, Past, Seen};
 use crate::sources::Sources;
 use capply_sql::Result;
 use capply_sql::control::registration::{Registration, State};
+use capply_sql::control::shape::ShapeColumn;
+use capply_sql::engine::postgres::is_same_or_wider;
 use foldhash::HashMap;
+use itertools::Itertools;
 
 pub enum Binding {
-    /// `columns` gives the place in a tuple of each logged column.
+    /// `columns` gives where each logged column's values come from.
     Source {
         place: usize,
-        columns: Vec<usize>,
+        columns: Vec<Spot>,
     },
     Signals {
         columns: Vec<usize>,
     },
     Ignored,
+}
+
+pub enum Spot {
+    /// A place in the tuple.
+    At(usize),
+    /// The column was added later, and gave the row this value.
+    Unborn(Option<String>),
+    Dropped,
 }
 
 /// The active sources, by the numbers of their tables and partitions.
@@ -56,23 +69,54 @@ pub fn places_of<'a>(relation: &Relation, names: impl Iterator<Item = &'a str>) 
     names.map(|name| relation.columns.iter().position(|column| column.name == name)).collect()
 }
 
-/// The places of the logged columns, or how the relation differs from what was registered.
-pub fn fit(relation: &Relation, source: &Registration, seen: &Seen) -> Result<Vec<usize>, String> {
+/// Whether the relation has just the columns that the table was last seen with.
+pub fn is_current(relation: &Relation, seen: &Seen) -> bool {
+    let number = |column: &RelationColumn| {
+        seen.numbers.get(&column.name).filter(|_| seen.types[&column.name] == (column.type_id.into(), column.modifier))
+    };
+    let Some(numbers) = relation.columns.iter().map(number).collect::<Option<Vec<_>>>() else { return false };
+    let stored = numbers.iter().filter(|number| !seen.generated.contains(number)).count();
+    stored + seen.generated.len() == seen.numbers.len() && (relation.id != seen.table || numbers.is_sorted())
+}
+
+/// Where the logged columns are, or why that cannot be told. `past` is for a relation that may be older than `seen`.
+pub fn fit(relation: &Relation, source: &Registration, seen: &Seen, past: Option<&Past>) -> Result<Vec<Spot>, String> {
     let shape = &source.shape;
-    let columns = places_of(relation, shape.logged()).ok_or("a column was dropped or renamed")?;
-    for column in columns.iter().map(|&place| &relation.columns[place]) {
-        if seen.types.get(&column.name) != Some(&(column.type_id.into(), column.modifier)) {
-            return Err(format!("column {} has another type", column.name));
+    let names: HashMap<_, _> = seen.numbers.iter().map(|(name, &number)| (number, name)).collect();
+    let numbers = match past {
+        None if is_current(relation, seen) => {
+            relation.columns.iter().map(|column| vec![seen.numbers[&column.name]]).collect()
         }
+        _ => layout::numbers(relation, seen, past),
+    };
+    let mut places = HashMap::default();
+    for (place, (column, numbers)) in relation.columns.iter().zip(numbers).enumerate() {
+        let has_its_type = |number| {
+            past.and_then(|past| past.types.get(&number))
+                .is_some_and(|&last| is_same_or_wider((column.type_id.into(), column.modifier), last))
+        };
+        let name = |number| {
+            names.get(&number).map(|&name| name.clone()).or_else(|| has_its_type(number).then(|| dropped_name(number)))
+        };
+        let name = numbers
+            .into_iter()
+            .map(name)
+            .all_equal_value()
+            .map_err(|_| format!("in the log, column {} cannot be told from another", column.name))?;
+        places.extend(name.map(|name| (name, place)));
     }
-    let is_known = |column: &RelationColumn| shape.columns.iter().any(|known| known.name == column.name);
-    if !shape.listed && !relation.columns.iter().all(is_known) {
-        return Err("a column was added".to_owned());
-    }
-    let is_logged = |name: &String| relation.columns.iter().any(|column| column.name == *name && column.is_key);
+    let spot = |column: &ShapeColumn| match places.get(&column.name) {
+        Some(&place) => Ok(Spot::At(place)),
+        None if column.dropped.is_some() => Ok(Spot::Dropped),
+        None if past.is_some_and(|past| seen.numbers.get(&column.name) > Some(&past.width)) => {
+            Ok(Spot::Unborn(column.default.clone()))
+        }
+        None => Err(format!("column {} is not in the log", column.name)),
+    };
+    let is_logged = |name: &String| places.get(name).is_some_and(|&place| relation.columns[place].is_key);
     let needs_whole_rows = shape.before_images && source.images_from.is_some();
     if !relation.logs_whole_rows && (needs_whole_rows || !shape.key.iter().all(is_logged)) {
         return Err("the replica identity of it, or of a partition, no longer logs the old values needed".to_owned());
     }
-    Ok(columns)
+    shape.columns.iter().filter(|column| column.expression.is_none()).map(spot).collect()
 }

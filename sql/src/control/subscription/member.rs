@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub(super) const MEMBER_TABLES: [&str; 3] = ["IBMSNAP_SUBS_COLS", "CAPPLY_MEMBER", "IBMSNAP_SUBS_MEMBR"];
 /// The columns of CAPPLY_MEMBER after its key.
-const OPTIONS: &str = "FILLED,  REPLACE_ROWS, ALL_COLUMNS, MAY_LOCK, REFRESH_SECONDS, COLUMN_TYPES, COLUMN_MASKS, \
+const OPTIONS: &str = "FILLED,  REPLACE_ROWS, ALL_COLUMNS, MAY_LOCK, REFRESH_SECONDS, ON_CHANGE, SHAPE_VERSION, COLUMN_TYPES, COLUMN_MASKS, \
                        WHERE_INSERT, WHERE_UPDATE_OLD, WHERE_UPDATE_NEW, WHERE_DELETE, KEEP_PURGED, UNFILTERED_LOAD";
 /// LOADX_TYPE for a member whose target is taken as it is.
 const SKIP_LOAD: i32 = 6;
@@ -62,6 +62,28 @@ impl Existing {
     }
 }
 
+/// What a member does when its source table changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OnChange {
+    #[default]
+    Follow,
+    /// It follows, and drops the target's column when the source does.
+    Drop,
+    /// The target's definition stays as it is.
+    Ignore,
+    Stop,
+}
+
+impl OnChange {
+    pub const WORDS: [&str; 4] = ["follow", "drop", "ignore", "stop"];
+
+    pub fn parse(word: &str) -> Option<Self> {
+        [Self::Follow, Self::Drop, Self::Ignore, Self::Stop]
+            .into_iter()
+            .find(|&choice| Self::WORDS[choice as usize].eq_ignore_ascii_case(word))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ColumnKind {
     After,
@@ -89,6 +111,9 @@ pub struct Member {
     /// A load may hold up the writers of a table without a key, where it has no other way to be exact.
     pub may_lock: bool,
     pub filters: Filters,
+    pub on_change: OnChange,
+    /// The shape of its source that it is worded for. `None` is that of its copy.
+    pub version: Option<i64>,
     /// Set for a member that is loaded again and again, and not captured.
     pub refresh_every: Option<Duration>,
     /// The types that the user chose for target columns, by their names.
@@ -145,6 +170,8 @@ fn read_members(db: &mut dyn Session, schema: &Schema, set: &SetId, options: &st
             all_columns: row.flag()?,
             may_lock: row.flag()?,
             refresh_every: row.get::<Option<u64>>()?.map(|seconds| Duration::from_secs(seconds.max(1))),
+            on_change: row.text()?.map_or(OnChange::Follow, |word| OnChange::parse(&word).unwrap_or(OnChange::Stop)),
+            version: row.get()?,
             types: read_map(row)?,
             masks: read_map(row)?,
 
@@ -241,6 +268,18 @@ impl Member {
         statements
     }
 
+    /// Writes it in the place of `old`, whose tables may have had other names.
+    pub fn replace(&self, old: &Self, schema: &Schema, set: &SetId) -> Vec<Sql> {
+        let rename = "UPDATE ASN.IBMSNAP_SUBS_MEMBR SET SOURCE_OWNER = ?, SOURCE_TABLE = ?, TARGET_TABLE = ? WHERE";
+        let [columns, options, _] = old.delete(schema, set);
+        let rename = set.restrict_to(
+            schema,
+            &old.target,
+            sql!(rename, &self.source.schema, &self.source.name, &self.target.name),
+        );
+        [columns, options, rename].into_iter().chain(self.store(schema, set, true)).collect()
+    }
+
     pub fn insert_options(&self, schema: &Schema, set: &SetId) -> Sql {
         let json =
             |map: &BTreeMap<_, _>| (!map.is_empty()).then(|| serde_json::to_string(map).expect("a map of strings"));
@@ -253,6 +292,8 @@ impl Member {
             self.all_columns,
             self.may_lock,
             seconds,
+            OnChange::WORDS[self.on_change as usize],
+            self.version,
             json(&self.types),
             json(&self.masks),
             insert,
@@ -299,10 +340,11 @@ impl Member {
         .map(|statement| set.restrict_to(schema, &self.target, statement))
     }
 
-    /// Once Apply has taken a table that the user filled, its next load is the user's again.
-    pub fn forget_filling(&self, schema: &Schema, set: &SetId) -> Option<Sql> {
-        let update = sql!("UPDATE ASN.CAPPLY_MEMBER SET FILLED = 'N' WHERE");
-        (self.existing == Existing::Filled).then(|| set.restrict_to(schema, &self.target, update))
+    /// Once it is loaded, its copy has the version of its source, and a next load by the user is yet to begin.
+    pub fn forget_earlier_loads(&self, schema: &Schema, set: &SetId) -> Option<Sql> {
+        let update = sql!("UPDATE ASN.CAPPLY_MEMBER SET FILLED = 'N', SHAPE_VERSION = NULL WHERE");
+        (self.existing == Existing::Filled || self.version.is_some())
+            .then(|| set.restrict_to(schema, &self.target, update))
     }
 }
 

@@ -5,7 +5,8 @@ mod member;
 
 pub use filters::Filters;
 pub use member::{
-    ColumnKind, Existing, Member, MemberColumn, MemberState, advance, ibm_members, members, members_with_columns,
+    ColumnKind, Existing, Member, MemberColumn, MemberState, OnChange, advance, ibm_members, members,
+    members_with_columns,
 };
 
 use super::Schema;
@@ -177,7 +178,7 @@ impl Set {
     }
 
     pub fn delete(&self, schema: &Schema) -> Vec<Sql> {
-        let tables = MEMBER_TABLES.into_iter().chain(["CAPPLY_SET", "IBMSNAP_SUBS_SET"]);
+        let tables = MEMBER_TABLES.into_iter().chain(["CAPPLY_PATTERN", "CAPPLY_SET", "IBMSNAP_SUBS_SET"]);
         let rows = tables.map(|table| self.id.restrict(schema, sql!(format!("DELETE FROM ASN.{table} WHERE"))));
         rows.chain([super::problem::clear(schema, &self.id.job())]).collect()
     }

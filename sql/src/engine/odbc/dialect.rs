@@ -208,6 +208,15 @@ impl Dialect for OdbcDialect {
         (!self.is_db2()).then(|| crate::engine::dialect::drop_not_null(table, column))
     }
 
+    fn rename_table(&self, table: &TableName, new: &str) -> String {
+        let (table, new) = (table.quoted(), quote(new));
+        if self.is_db2() {
+            format!("RENAME TABLE {table} TO {new}")
+        } else {
+            format!("ALTER TABLE {table} RENAME TO {new}")
+        }
+    }
+
     fn log_changes(&self, table: &TableName) -> Option<String> {
         self.is_db2().then(|| db2::capture_changes(table))
     }

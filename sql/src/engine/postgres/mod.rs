@@ -26,7 +26,7 @@ pub use dialect::{PostgresDialect, text_array};
 pub use load::current_snapshot;
 pub use replication::{Received, ReplicationStream};
 pub(super) use session::Postgres;
-pub use types::{survives_binary_log, timestamp_from_micros};
+pub use types::{is_same_or_wider, survives_binary_log, timestamp_from_micros};
 
 /// Begins the name of each trigger that Capture puts on a table.
 pub const CAPTURE_TRIGGER: &str = "0_capply_";

@@ -66,3 +66,27 @@ pub(super) fn list(db: &mut dyn Session, tables: &[TableName]) -> Result<Vec<(Sq
     }
     Ok(needed)
 }
+
+/// Each follows the one before it, and the first goes before the oldest.
+pub(super) fn labels(db: &mut dyn Session, tables: &[TableName]) -> Result<Vec<(Sql, String)>> {
+    let needed = TYPES.split_once("SELECT n.nspname").expect("the types are listed first").0;
+    // A table may have been dropped or renamed.
+    let needed =
+        needed.replace("?::text[]::regclass[]", "ARRAY(SELECT to_regclass(name) FROM unnest(?::text[]) AS name)");
+    let query = format!(
+        "{needed} SELECT enumtypid::regtype::text, enumlabel::text,
+             format('ALTER TYPE %s ADD VALUE IF NOT EXISTS %L %s', enumtypid::regtype, enumlabel, coalesce(
+                 'AFTER ' || quote_literal(lag(enumlabel) OVER by_place),
+                 'BEFORE ' || quote_literal(first_value(enumlabel) OVER (PARTITION BY enumtypid ORDER BY oid))))
+           FROM pg_enum WHERE enumtypid IN (SELECT oid FROM needed)
+         WINDOW by_place AS (PARTITION BY enumtypid ORDER BY enumsortorder) ORDER BY enumtypid, enumsortorder"
+    );
+    let is_there =
+        "SELECT 1 WHERE coalesce((SELECT bool_or(enumlabel = ?) FROM pg_enum WHERE enumtypid = to_regtype(?)), true)";
+    let mut rows = qualified(db, [sql!(query, text_array(tables.iter().map(TableName::quoted)))])?.remove(0);
+    let read = |row: &mut crate::data::Row| {
+        let (name, label): (String, String) = (row.get()?, row.get()?);
+        Ok((sql!(is_there, label, name), row.get()?))
+    };
+    rows.iter_mut().map(read).collect()
+}

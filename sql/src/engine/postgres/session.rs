@@ -121,6 +121,10 @@ impl Session for Postgres {
         Ok(())
     }
 
+    fn labels(&mut self, tables: &[TableName]) -> Result<Vec<(Sql, String)>> {
+        prerequisites::labels(self, tables)
+    }
+
     fn prerequisites(&mut self, tables: &[TableName]) -> Result<Vec<(Sql, String)>> {
         prerequisites::list(self, tables)
     }

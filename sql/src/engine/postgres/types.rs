@@ -84,3 +84,11 @@ pub(super) fn value_from_text(text: &str, type_id: u32) -> Option<Value<'static>
         _ => Value::Text(text.to_owned().into()),
     })
 }
+
+/// Whether every value of a type, given by its number and modifier, is the same value in the other.
+pub fn is_same_or_wider(from: (i64, i32), to: (i64, i32)) -> bool {
+    let [narrow, wide] =
+        [from, to].map(|(id, modifier)| kind(id as u32, Some(modifier).filter(|&modifier| modifier >= 0), false));
+    let is_padded = [from.0, to.0].contains(&PADDED_TEXT.into());
+    from == to || (!is_padded && (narrow.widens_to(wide) || [narrow, wide] == [Kind::Text { limit: None }; 2]))
+}

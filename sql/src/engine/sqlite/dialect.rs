@@ -51,6 +51,10 @@ impl Dialect for SqliteDialect {
         }
     }
 
+    fn widen(&self, _table: &TableName, _column: &Column) -> Option<String> {
+        None
+    }
+
     fn lexicon(&self) -> &'static dyn sqlparser::dialect::Dialect {
         &sqlparser::dialect::SQLiteDialect {}
     }

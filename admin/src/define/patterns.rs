@@ -1,0 +1,106 @@
+//! Patterns by which new tables join a set.
+
+use super::member::Addition;
+use super::set::OpenSet;
+use super::tables::Pattern;
+use crate::cli::Choices;
+use crate::context::Context;
+use capply_sql::control::is_ours;
+use capply_sql::control::subscription::Existing;
+use capply_sql::data::TableName;
+use capply_sql::engine::Sql;
+use capply_sql::{Error, Result, sql};
+use itertools::Itertools;
+
+impl OpenSet {
+    /// The tables that match now are the user's to add or leave out. Only later ones join by themselves.
+    pub fn watch_for(&mut self, patterns: &[String]) -> Result<()> {
+        if let Some(long) = patterns.iter().find(|pattern| pattern.len() > 300) {
+            return Err(Error::usage(format!("{long:.40}... is longer than 300 bytes"), "give shorter patterns"));
+        }
+        for pattern in patterns {
+            let known = self.matching(pattern)?;
+            let statements = self.store_pattern(pattern, &known)?;
+            self.control.db.commit_all(statements)?;
+        }
+        Ok(())
+    }
+
+    /// Tells whether there were any. One that cannot be added is tried again at the next call, after the others.
+    pub fn add_new_tables(&mut self, context: &Context) -> Result<bool> {
+        let query = self.set.id.restrict(
+            &self.control.schema,
+            sql!("SELECT PATTERN, BY_TRIGGERS, KNOWN_TABLES FROM ASN.CAPPLY_PATTERN WHERE"),
+        );
+        let patterns =
+            self.control.db.query_map(query, |row| Ok((row.get::<String>()?, row.get()?, row.get::<String>()?)))?;
+        let (mut has_added, mut outcome) = (false, Ok(()));
+        for (pattern, by_triggers, known) in patterns {
+            let (known, mut now): (Vec<TableName>, _) = (serde_json::from_str(&known)?, self.matching(&pattern)?);
+            self.by_triggers = by_triggers;
+            let how = Addition {
+                named: None,
+                existing: Existing::Refuse,
+                position: None,
+                redefines: false,
+                choices: &Choices::default(),
+            };
+            let registrations = self.registrations()?;
+            let members = self.members()?;
+            for table in self
+                .source
+                .describe(&now.iter().filter(|name| !known.contains(name)).cloned().collect_vec())?
+                .into_iter()
+                .flatten()
+            {
+                let name = table.name.clone();
+                // A member's table under a new name is no new table, though its member may not have that name yet.
+                let has_had = |old: &TableName| {
+                    registrations
+                        .ours(&name)
+                        .is_some_and(|source| source.shape.history.iter().any(|version| version.table == *old))
+                };
+                if members.iter().any(|member| has_had(&member.source)) {
+                    continue;
+                }
+                let is_unsettled = members.iter().any(|member| {
+                    registrations.ours(&member.source).is_some_and(|source| {
+                        source.problem.is_none() && source.shape.is_followed && source.shape.dropped_by.is_none()
+                    }) && known.contains(&member.source)
+                        && !now.contains(&member.source)
+                });
+                match (!is_unsettled).then(|| self.add(context, vec![table], &how)) {
+                    Some(Ok(is_added)) => has_added |= is_added,
+                    Some(Err(error)) => {
+                        now.retain(|table| *table != name);
+                        outcome = Err(error.context(format_args!("cannot add the new table {name}")));
+                    }
+                    None => return outcome.map(|()| has_added),
+                }
+            }
+            if now != known {
+                let statements = self.store_pattern(&pattern, &now)?;
+                self.control.db.commit_all(statements)?;
+            }
+        }
+        outcome.map(|()| has_added)
+    }
+
+    fn matching(&mut self, pattern: &str) -> Result<Vec<TableName>> {
+        let (patterns, tables, db) = (Pattern::parse_all(&[pattern.to_owned()])?, self.source.tables()?, &*self.source);
+        let matches = |table: &TableName| {
+            !is_ours(table)
+                && patterns.iter().any(|pattern| pattern.matches(table, db.dialect(), Some(db.default_schema())))
+        };
+        Ok(tables.into_iter().filter(matches).collect())
+    }
+
+    fn store_pattern(&self, pattern: &str, known: &[TableName]) -> Result<[Sql; 2]> {
+        let (schema, id) = (&self.control.schema, &self.set.id);
+        let insert = schema.sql("INSERT INTO ASN.CAPPLY_PATTERN VALUES (?, ?, ?, ?, ?)");
+        Ok([
+            id.restrict(schema, sql!("DELETE FROM ASN.CAPPLY_PATTERN WHERE PATTERN = ? AND", pattern)),
+            sql!(insert, &id.qualifier, &id.name, pattern, self.by_triggers, serde_json::to_string(known)?),
+        ])
+    }
+}

@@ -1,0 +1,201 @@
+//! Brings members into line with source tables that have changed.
+//!
+//! What Capture has followed, the members follow as they would under Apply. Any other table is registered anew and its
+//! target altered. Changes may have been missed meanwhile, so Apply then compares it and writes the rows that differ.
+
+use super::draft::Draft;
+use super::set::{OpenSet, nudge};
+use crate::cli::Choices;
+use crate::context::Context;
+use crate::output::say;
+use capply_apply::{Follower, select_all};
+use capply_sql::control::subscription::{ColumnKind, Member, MemberState, OnChange};
+use capply_sql::control::{Keeper, Schema, problem, progress};
+use capply_sql::data::{Column, Table, quote};
+use capply_sql::{Error, ErrorKind, Result, Stop};
+use itertools::Itertools;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    Run,
+    DryRun,
+    Script,
+}
+
+impl OpenSet {
+    /// Tells whether there was anything to do.
+    pub fn reconcile(&mut self, context: &Context, members: &[Member], manner: Manner) -> Result<bool> {
+        if self.capture_schema.keeper() == Keeper::Us {
+            // It looks at every table before it ends, and changes none of the user's.
+            let capture = capply_capture::Options {
+                server: self.source_server.clone(),
+                schema: self.capture_schema.clone(),
+                once: true,
+                cold: false,
+            };
+            capply_capture::run(&capture, &Stop::default())?;
+        }
+        let (is_dry_run, unmeant) = (
+            manner != Manner::Run,
+            self.members()?
+                .into_iter()
+                .filter(|member| members.iter().all(|meant| meant.target != member.target))
+                .collect_vec(),
+        );
+        let Self { set, capture_schema: schema, source, target, control, .. } = self;
+        let mut follower = Follower {
+            set,
+            schema,
+            source: &mut **source,
+            target: &mut **target,
+            control: &mut *control.db,
+            is_asked: true,
+            is_dry_run,
+        };
+        let mut followed = follower.run(members)?;
+        follower.add_labels(members, &mut followed)?;
+        followed.statements.iter().for_each(|statement| manner.tell(statement));
+        if !is_dry_run {
+            self.control.db.execute(problem::clear(&self.control.schema, &self.set.id.job()))?;
+            nudge(&context.servers, &self.set);
+        }
+        let (mut has_work, registrations) =
+            (followed.has_reworded || !followed.statements.is_empty(), self.registrations()?);
+        let copies = self.copies()?;
+        for member in self.members()?.iter().filter(|member| {
+            member.state != MemberState::Disabled && unmeant.iter().all(|other| other.target != member.target)
+        }) {
+            let copy = copies.iter().find(|copy| copy.table == member.target);
+            let followed = copy.and_then(|copy| registrations.with_version(copy.version?));
+            let is_renewed = copy.is_some_and(|copy| copy.version.is_some())
+                && followed.is_none()
+                && !self.capture_schema.is_foreign()
+                && member.state != MemberState::New;
+            let trouble = select_all(
+                &mut *self.source,
+                (&self.set, &self.capture_schema),
+                std::slice::from_ref(member),
+                self.target.dialect(),
+            )
+            .err();
+            let is_in_hand = followed.is_some_and(|source| {
+                source.problem.is_none() && source.shape.is_followed && (is_dry_run || trouble.is_none())
+            });
+            if !is_in_hand
+                && (is_renewed
+                    || trouble.is_some_and(|error| error.kind() == ErrorKind::Gap || member.state == MemberState::New))
+            {
+                self.renew(context, member, manner)
+                    .map_err(|error| error.context(format_args!("member {}", member.target)))?;
+                has_work = true;
+            }
+        }
+        Ok(has_work)
+    }
+
+    fn renew(&mut self, context: &Context, before: &Member, manner: Manner) -> Result<()> {
+        let Some(source) = self.source.describe_one(&before.source)? else {
+            manner.note(&format!("{} is gone, which ends its member; {} stays as it is", before.source, before.target));
+            return if manner == Manner::Run {
+                self.drop_members(context, std::slice::from_ref(before))
+            } else {
+                Ok(())
+            };
+        };
+        let (registrations, target) = (self.registrations()?, self.target.describe_one(&before.target)?);
+        if before.is_captured()
+            && !before.all_columns
+            && !before.columns.is_empty()
+            && source.form == capply_sql::data::Form::Table
+            && self.capture_schema.keeper() == Keeper::Us
+            && registrations.ours(&source.name).is_none()
+        {
+            return Err(Error::setup(
+                format!("{} is not registered", source.name),
+                "run `capply register` with the columns that it is to have",
+            ));
+        }
+        self.by_triggers |= self.capture_schema.keeper() == Keeper::Us && self.registrar()?.uses_triggers();
+        let mut member = Member { version: None, ..before.clone() };
+        member.all_columns &= member.on_change != OnChange::Ignore;
+        member.columns.retain(|column| {
+            column.kind == ColumnKind::Computed || has_source(&source, &column.expression, column.kind)
+        });
+        let mut draft = self.draft(member, (source, target), (&Choices::default(), true), &registrations)?;
+        if before.on_change != OnChange::Ignore {
+            self.plan_alterations(&mut draft, before)?;
+            self.follow_types(&mut draft, before);
+        }
+        draft.alterations.iter().for_each(|statement| manner.tell(statement));
+        manner.note(&format!(
+            "{} is compared with {} by the next load, which writes the rows that differ",
+            before.target, before.source
+        ));
+        if manner != Manner::Run {
+            return Ok(());
+        }
+        self.prepare(std::slice::from_ref(&draft))?;
+        self.forget_versions(std::slice::from_ref(&draft))?;
+        let (schema, id) = (&self.control.schema, &self.set.id);
+        let statements =
+            draft.member.store(schema, id, true).into_iter().chain(draft.member.request_reload(schema, id));
+        self.store(context, statements.collect())
+    }
+
+    /// Widens the target's columns, lets them be NULL, and drops them where the member asks for that.
+    fn follow_types(&mut self, draft: &mut Draft, before: &Member) {
+        let (Some(target), to) = (&draft.target, self.target.dialect()) else { return };
+        let wanted = draft.selection.target_columns(&draft.member, to);
+        for (had, column) in wanted.iter().filter_map(|column| Some((target.column(&column.name)?, column))) {
+            let is_narrower = had.kind.widens_to(column.kind) && !draft.member.types.contains_key(&column.name);
+            draft.alterations.extend(
+                is_narrower
+                    .then(|| to.widen(&target.name, &Column { name: had.name.clone(), ..column.clone() }))
+                    .flatten(),
+            );
+            let is_stricter = had.not_null
+                && !column.not_null
+                && !target.keys().any(|key| key.primary && key.columns.contains(&had.name));
+            draft.alterations.extend(is_stricter.then(|| to.allow_null(&target.name, &had.name)).flatten());
+        }
+        let ended = before
+            .columns
+            .iter()
+            .filter(|had| before.on_change == OnChange::Drop && wanted.iter().all(|column| column.name != had.target));
+        draft.alterations.extend(
+            ended.map(|had| format!("ALTER TABLE {} DROP COLUMN {}", target.name.quoted(), quote(&had.target))),
+        );
+        draft.alterations = std::mem::take(&mut draft.alterations).into_iter().unique().collect();
+    }
+
+    /// These members are worded for their sources as they are now, so they have no change left to follow.
+    pub(super) fn forget_versions(&mut self, drafts: &[Draft]) -> Result<()> {
+        let (schema, copies) = (Schema::asn(self.target.dialect()), self.copies()?);
+        let meant = copies
+            .iter()
+            .filter(|copy| copy.version.is_some() && drafts.iter().any(|draft| draft.member.target == copy.table));
+        self.target.execute_all(meant.map(|copy| progress::set_version(&schema, copy, None, &copy.table)))
+    }
+}
+
+/// Whether the table still has the column that the expression names, if it is only a name.
+fn has_source(table: &Table, expression: &str, kind: ColumnKind) -> bool {
+    let name = expression.trim().trim_matches('"').replace("\"\"", "\"");
+    let name = if kind == ColumnKind::Before { name.get(1..).unwrap_or_default() } else { &name };
+    table.column(name).is_some()
+        || (!expression.starts_with('"') && !name.chars().all(|c| c.is_alphanumeric() || c == '_'))
+}
+
+impl Manner {
+    fn tell(self, statement: &str) {
+        say(match self {
+            Self::Run => format!("on the target: {statement}"),
+            Self::DryRun => format!("would run on the target: {statement}"),
+            Self::Script => format!("{statement};"),
+        });
+    }
+
+    fn note(self, text: &str) {
+        say(if self == Self::Script { format!("-- {}", text.replace(['\n', '\r'], " ")) } else { text.to_owned() });
+    }
+}
