@@ -7,12 +7,14 @@ use crate::member::{Member, Standard};
 use crate::target::Target;
 use capply_sql::control::Schema;
 use capply_sql::control::progress::{self, Checkpoint};
+use capply_sql::control::subscription::ColumnKind;
 use capply_sql::engine::Session;
 use capply_sql::{Result, failpoint};
 
 /// Whether what a load must leave alone can be told from the rows themselves.
 pub(super) fn is_mendable(member: &Member) -> bool {
-    let hides_values = member.layout.into.is_keyless() && member.routes.iter().any(|route| route.selected.is_before);
+    let hides_values = member.layout.into.is_keyless()
+        && member.definition.columns.iter().any(|column| column.kind == ColumnKind::Before);
     member.scope.owned.is_none() && member.scope.kept.is_none() && !hides_values
 }
 
