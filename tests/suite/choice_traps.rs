@@ -30,7 +30,7 @@ fn mask_survives_other_options(rig: &mut Rig) {
     alter(rig, "t --columns id,region --compute region='###'");
     rig.cli.fails("member alter S1 t --before-image region", &["mask"]);
     send(rig, "DELETE FROM t WHERE id > 1; UPDATE t SET region = 'secret'");
-    assert_rows(rig, "SELECT * FROM t", &["1|###|NULL"]);
+    assert_rows(rig, "SELECT id, area FROM t", &["1|###"]);
 }
 
 fn generated_target_column_takes_no_mask(rig: &mut Rig) {

@@ -18,6 +18,7 @@ mod filter_sql;
 mod filters;
 mod first_load;
 mod folding;
+mod followed_changes;
 mod gaps;
 mod harness;
 mod ibm_capture;
@@ -70,6 +71,7 @@ fn main() -> ExitCode {
         filters::add,
         first_load::add,
         folding::add,
+        followed_changes::add,
         gaps::add,
         ibm_capture::add,
         load_handoff::add,

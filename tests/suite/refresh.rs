@@ -4,6 +4,7 @@ use capply_tests::database::series;
 use capply_tests::poll::eventually;
 use capply_tests::rig::{APPLY_ONCE, Rig};
 
+use crate::choice::{T, alter, assert_rows, send, subscribe};
 use crate::scenario::{ALL, BUT_DB2, FROM_PG, PG_TO_PG, SAME_ENGINE, Suite, TO_PG};
 
 const TABLES: &str = "CREATE TABLE t(id integer PRIMARY KEY, v integer); CREATE TABLE n(v integer);
@@ -17,6 +18,7 @@ pub fn add(suite: &mut Suite) {
     suite.add_each(SAME_ENGINE, nulled_synchpoint_forces_a_refresh, [("of_the_member", true), ("of_the_set", false)]);
     suite.add(BUT_DB2, large_refresh_commits_in_slices_and_resumes);
     suite.add(FROM_PG, killed_first_load_keeps_its_rows);
+    suite.add(PG_TO_PG, new_mask_leaves_no_old_value_behind);
     suite.add(PG_TO_PG, grants_views_and_foreign_keys_survive);
     suite.add(TO_PG, unique_values_that_cross_slices_are_replaced_at_once);
     suite.add(SAME_ENGINE, gap_is_mended_when_the_set_asks);
@@ -227,4 +229,11 @@ fn status_counts_down_to_a_gap_and_a_hold_prevents_it(rig: &mut Rig) {
     rig.source.run("UPDATE t SET v = 1");
     rig.capture();
     rig.assert_stops(&["gap"]);
+}
+
+fn new_mask_leaves_no_old_value_behind(rig: &mut Rig) {
+    subscribe(rig, T, "t --before-image region");
+    send(rig, "DELETE FROM t WHERE id > 1; UPDATE t SET region = 'secret'");
+    alter(rig, "t --before-image `` --compute region='***'");
+    assert_rows(rig, "SELECT region, xregion FROM t", &["***|NULL"]);
 }

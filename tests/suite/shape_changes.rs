@@ -1,26 +1,31 @@
-//! A change of a source table's shape stops the sets that read it, until the member is added again.
+//! A change of a source table that Capture cannot follow stops the sets that read it, until `capply reconcile`.
 
 use capply_tests::rig::Rig;
 
-use crate::scenario::{ALL, FROM_PG, FROM_SQLITE, PG_TO_PG, SAME_ENGINE, Suite};
+use crate::choice::column_names;
+use crate::scenario::{ALL, FROM_DB2, FROM_PG, FROM_SQLITE, PG_TO_PG, SAME_ENGINE, SQLITE_TO_PG, Stage, Suite};
+
+const BY_TRIGGERS: Stage = FROM_SQLITE.with_db2(FROM_DB2).and_by_triggers();
 
 const ORDERS: &str = "CREATE TABLE orders(id integer PRIMARY KEY, v integer); INSERT INTO orders VALUES (1, 10)";
 const PARTITIONED: &str = "CREATE TABLE orders(id int PRIMARY KEY, v int) PARTITION BY RANGE (id);
     CREATE TABLE low PARTITION OF orders FOR VALUES FROM (0) TO (10);
     CREATE TABLE high PARTITION OF orders FOR VALUES FROM (10) TO (20); INSERT INTO orders VALUES (1, 1), (11, 11)";
 
+/// PostgreSQL's log follows these.
 #[rustfmt::skip]
-const ANY_ENGINE: [(&str, &str); 4] = [
+const UNDER_TRIGGERS: [(&str, &str); 3] = [
     ("column_added", "ALTER TABLE orders ADD c integer; INSERT INTO orders VALUES (5, 5, 5)"),
     ("column_added_with_no_row_event", "ALTER TABLE orders ADD c integer DEFAULT 1"),
     ("column_renamed", "ALTER TABLE orders RENAME v TO w; INSERT INTO orders VALUES (5, 5)"),
-    ("table_recreated", "DROP TABLE orders; CREATE TABLE orders(id integer PRIMARY KEY, v integer);
-        INSERT INTO orders VALUES (5, 5)"),
 ];
+
+const RECREATED: &str =
+    "DROP TABLE orders; CREATE TABLE orders(id integer PRIMARY KEY, v integer); INSERT INTO orders VALUES (5, 5)";
 
 #[rustfmt::skip]
 const POSTGRES: [(&str, &str); 6] = [
-    ("column_swapped", "ALTER TABLE orders DROP v, ADD w int; INSERT INTO orders VALUES (5, 5)"),
+    ("added_with_a_value_for_each_row", "ALTER TABLE orders ADD w int DEFAULT random() * 1000"),
     ("column_dropped_and_added_again", "ALTER TABLE orders DROP v; ALTER TABLE orders ADD v int"),
     ("type_changed", "ALTER TABLE orders ALTER v TYPE bigint USING v * 100"),
     ("values_rewritten_in_the_same_type", "ALTER TABLE orders ALTER v TYPE int USING v * 100"),
@@ -59,7 +64,11 @@ const PARTITIONS: [(&str, &str); 6] = [
 ];
 
 pub fn add(suite: &mut Suite) {
-    suite.add_each(ALL, stops_the_set, ANY_ENGINE);
+    suite.add_each(BY_TRIGGERS, stops_the_set, UNDER_TRIGGERS);
+    suite.add_each(ALL, stops_the_set, [("table_recreated", RECREATED)]);
+    suite.add(BY_TRIGGERS, release_weekend);
+    suite.add(SQLITE_TO_PG, dry_run_and_script_change_nothing);
+    suite.add(SQLITE_TO_PG, dropped_table_ends_its_member);
     suite.add_each(PG_TO_PG, stops_the_set, POSTGRES);
     suite.add_each(FROM_SQLITE, stops_the_set, SQLITE);
     suite.add_each(PG_TO_PG, partition_stops_the_set, PARTITIONS);
@@ -80,10 +89,9 @@ fn stop_and_mend(rig: &Rig, schema: &str, change: &str) {
     rig.replicate(schema);
     let before = rig.target.lines("SELECT * FROM orders ORDER BY id");
     rig.source.run(change);
-    rig.assert_stops(&["orders", "changed"]);
+    rig.assert_stops(&["orders", "changed", "capply reconcile S1"]);
     assert_eq!(rig.target.lines("SELECT * FROM orders ORDER BY id"), before, "rows of the new shape were applied");
-    rig.target.run("DROP TABLE orders");
-    rig.cli.run("member add S1 orders --replace");
+    rig.cli.run("reconcile S1");
     rig.catch_up();
     rig.source.run("UPDATE orders SET id = id + 1");
     rig.sync();
@@ -171,8 +179,7 @@ fn other_sets_carry_on(rig: &mut Rig) {
     rig.source.run("CREATE TABLE other(id integer PRIMARY KEY)");
     let other = rig.add_target("OTHER", "other");
     rig.catch_up();
-    rig.source
-        .run("ALTER TABLE orders ADD c integer; INSERT INTO orders VALUES (5, 5, 5); INSERT INTO other VALUES (1)");
+    rig.source.run(&format!("{RECREATED}; INSERT INTO other VALUES (1)"));
     rig.assert_stops(&["orders", "changed"]);
     assert_eq!(other.count("other"), 1);
 }
@@ -181,10 +188,44 @@ fn running_programs_notice(rig: &mut Rig) {
     rig.replicate(ORDERS);
     let programs = rig.start();
     rig.wait();
-    rig.source.run("ALTER TABLE orders ADD c integer DEFAULT 1");
+    rig.source.run(RECREATED);
     rig.cli.fails("wait --timeout 60s", &["orders", "changed"]);
-    rig.target.run("ALTER TABLE orders ADD c integer");
-    rig.cli.run("member add S1 orders --replace");
+    rig.cli.run("reconcile");
     rig.await_recovery();
     programs.stop();
+}
+
+/// The procedure in the manual, for changes that the triggers stand in the way of.
+fn release_weekend(rig: &mut Rig) {
+    rig.replicate(
+        "CREATE TABLE orders(id integer PRIMARY KEY, v integer, old integer); INSERT INTO orders VALUES (1, 10, 7)",
+    );
+    rig.cli.run("unregister SRC orders --force");
+    rig.source.run("ALTER TABLE orders DROP COLUMN old; ALTER TABLE orders ADD c integer DEFAULT 3; INSERT INTO orders VALUES (2, 20, 4)");
+    rig.cli.run("reconcile S1");
+    rig.catch_up();
+    rig.change("INSERT INTO orders VALUES (3, 30, 5)");
+    assert_eq!(rig.target.line("SELECT old FROM orders WHERE id = 1"), "7");
+    rig.cli.run("reconcile S1").mentions(&["all is in line"]);
+}
+
+fn dry_run_and_script_change_nothing(rig: &mut Rig) {
+    rig.replicate(ORDERS);
+    rig.source.run("ALTER TABLE orders ADD c integer DEFAULT 1");
+    rig.cli.run("reconcile --dry-run").mentions(&["would run", "ADD COLUMN"]);
+    let script = rig.cli.run("reconcile --script").stdout;
+    assert_eq!(column_names(&rig.target, "orders"), ["id", "v"]);
+    rig.target.run(&script);
+    rig.cli.run("reconcile");
+    rig.catch_up();
+    rig.assert_converged();
+}
+
+fn dropped_table_ends_its_member(rig: &mut Rig) {
+    rig.replicate(&format!("{ORDERS}; CREATE TABLE other(id integer PRIMARY KEY)"));
+    rig.source.run("DROP TABLE orders");
+    rig.assert_stops(&["orders", "reconcile"]);
+    rig.cli.run("reconcile");
+    rig.change("INSERT INTO other VALUES (1)");
+    assert_eq!(rig.target.count("orders"), 1);
 }

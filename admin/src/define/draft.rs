@@ -8,9 +8,9 @@ use capply_apply::{Ddl, Members, Origin, Selection, refuse_long_names, run_ddl, 
 use capply_capture::{Registrar, Request};
 
 use capply_sql::control::registration::{Registrations, State};
-use capply_sql::control::subscription::{Existing, Member, MemberColumn, MemberState};
+use capply_sql::control::subscription::{ColumnKind, Existing, Member, MemberColumn, MemberState};
 use capply_sql::control::{Part, Schema};
-use capply_sql::data::Table;
+use capply_sql::data::{Table, quote};
 use capply_sql::{Error, Result};
 use itertools::Itertools;
 
@@ -197,6 +197,19 @@ impl OpenSet {
                 draft.alterations.push(to.allow_null(&target.name, &had.name).ok_or_else(refusal)?);
             }
         }
+        // A before-image that is no longer fed could go on showing what a new mask hides.
+        let is_ended = |column: &&MemberColumn| {
+            column.kind == ColumnKind::Before && wanted.iter().all(|kept| kept.name != column.target)
+        };
+        let ended = before
+            .columns
+            .iter()
+            .filter(is_ended)
+            .filter_map(|column| target.column(&column.target))
+            .filter(|_| draft.member.masks != before.masks);
+        draft
+            .alterations
+            .extend(ended.map(|column| format!("UPDATE {} SET {} = NULL", target.name.quoted(), quote(&column.name))));
         Ok(())
     }
 }

@@ -161,6 +161,21 @@ pub fn examine(
         let mut now =
             Seen { registration: source.id, is_binary: table.columns.iter().all(survives_binary_log), ..look };
         let mut state = LogState::of(source)?;
+        let is_as_before =
+            state.seen.as_ref().is_some_and(|seen| (&seen.numbers, &seen.types) == (&now.numbers, &now.types));
+        if source.shape.is_followed && !(is_as_before && source.shape.difference(table).is_none()) {
+            // The table was described before this look, and may have changed in between.
+            let again = db.describe_one(&table.name)?;
+            let has_its_columns = table.columns.len() == now.numbers.len()
+                && table.columns.iter().all(|column| now.numbers.contains_key(&column.name));
+            match again {
+                None => return trace(db, membership, source),
+                Some(again) if again.columns != table.columns || !has_its_columns => {
+                    return Ok(examine(db, membership, &[(source, again)])?.remove(0));
+                }
+                Some(_) => {}
+            }
+        }
         let last_event = state.seen.as_ref().map_or(i64::MAX, |seen| seen.last_event);
         now.last_event =
             now.events.last().map_or(0, |event| event.id).max(if state.seen.is_some() { last_event } else { 0 });

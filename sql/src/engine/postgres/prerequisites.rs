@@ -77,7 +77,8 @@ pub(super) fn labels(db: &mut dyn Session, tables: &[TableName]) -> Result<Vec<(
         "{needed} SELECT enumtypid::regtype::text, enumlabel::text,
              format('ALTER TYPE %s ADD VALUE IF NOT EXISTS %L %s', enumtypid::regtype, enumlabel, coalesce(
                  'AFTER ' || quote_literal(lag(enumlabel) OVER by_place),
-                 'BEFORE ' || quote_literal(first_value(enumlabel) OVER (PARTITION BY enumtypid ORDER BY oid))))
+                 'BEFORE ' || quote_literal(
+                     nullif(first_value(enumlabel) OVER (PARTITION BY enumtypid ORDER BY oid), enumlabel))))
            FROM pg_enum WHERE enumtypid IN (SELECT oid FROM needed)
          WINDOW by_place AS (PARTITION BY enumtypid ORDER BY enumsortorder) ORDER BY enumtypid, enumsortorder"
     );
