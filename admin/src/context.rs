@@ -70,6 +70,18 @@ impl Control {
         Ok(sets)
     }
 
+    pub fn sets_awaiting(&mut self, event: &str) -> Result<Vec<Set>> {
+        let mut sets = self.sets()?;
+        sets.retain(|set| set.timing.event.as_ref().is_some_and(|awaited| awaited.eq_ignore_ascii_case(event)));
+        if sets.is_empty() {
+            return Err(Error::setup(
+                format!("no set waits for event {event}"),
+                "give it to one with `capply set alter SET --event NAME`",
+            ));
+        }
+        Ok(sets)
+    }
+
     pub fn set(&mut self, name: &SetName) -> Result<Set> {
         let sets = self.sets_like(Some(&name.name), name.qual.as_deref())?;
         sets.into_iter()

@@ -1,6 +1,7 @@
 //! One attempt at a set: reads its definition afresh, then loads what is new or follows the changes.
 
 use crate::cycle;
+use crate::feed::Cut;
 use crate::feed::changes::{Changes, SmallSteps, Until};
 use crate::follow::Follower;
 use crate::load::Loader;
@@ -50,7 +51,8 @@ pub struct Attempt<'a> {
 #[derive(Default)]
 pub struct Memory {
     /// What had been captured when a run that is to end began.
-    goal: Option<Position>,
+    pub goal: Option<Position>,
+    pub cut: Cut,
     pub load_time: Duration,
     /// When a run that is to end began.
     began: Option<Timestamp>,
@@ -146,8 +148,11 @@ impl<'a> Attempt<'a> {
         opened.change_due = followed.due;
         let (reporter, is_over, waker) = (Reporter::new(&self), AtomicBool::new(false), std::thread::current());
         let (schema, defined) = (Schema::asn(self.control.dialect()), outline(&opened.members));
-        let mut next_look = Instant::now();
+        let (mut next_look, mut files) = (Instant::now(), Link::new(&self.target, &self.lease.label()));
         let watch_members = |db: &mut dyn Session, source: &mut Link| {
+            if self.target.dialect().writes_files() && self.loaded.lock().expect("no holder panics").is_none() {
+                files.with(|files| files.publish(false))?;
+            }
             let (started, loaded) = (Instant::now(), *self.loaded.lock().expect("no holder panics"));
             if let Some(LoadProgress { done, expected }) = loaded
                 .filter(|_| !self.target.dialect().capabilities().single_writer || self.schema.keeper() == Keeper::Us)
@@ -175,7 +180,8 @@ impl<'a> Attempt<'a> {
                 .run(control, || is_over.load(Ordering::SeqCst), watch_members)
                 .inspect_err(|_| self.stop.request());
             first_cause([work.join().expect("the worker does not panic"), reported])
-        })
+        })?;
+        if self.target.dialect().writes_files() { self.target.connect()?.publish(true) } else { Ok(()) }
     }
 
     fn open(&self, control: &mut Link) -> Result<Opened> {
@@ -197,7 +203,7 @@ impl<'a> Attempt<'a> {
 
     fn work(&self, opened: Opened, memory: &mut Memory, reporter: &Reporter<'_>) -> Result<()> {
         let (Opened { mut source, mut target, fence, mut members, change_due }, set) = (opened, self.set);
-        let is_to_end = self.options.once || set.activation == Activation::Once || set.sleep_minutes > 0;
+        let is_to_end = self.options.once || set.activation == Activation::Once || !set.timing.is_continuous();
         let schema = &self.schema;
         if let Some(member) = members.iter().find(|member| member.is_awaited()) {
             let cause = format!("waiting for {} to be loaded by other means", member.target);
@@ -251,8 +257,11 @@ impl<'a> Attempt<'a> {
                 !copies.is_empty() && loader.as_mut().is_none_or(|loader| !is_to_end && loader.step_aside());
             is_wanted.then(|| Changes::open(source, (set, schema, &members), &copies, position)).transpose()
         });
+        // A run between events must not pass the cut of one that is about to fire.
+        let cut = Cut { position: memory.goal.filter(|_| set.timing.event.is_some()), ..memory.cut };
         let until = Until {
             goal: memory.goal,
+            cut: Some(cut),
             refresh: Some(next_refresh).filter(|_| !is_to_end && loader.is_none()),
             change: change_due.filter(|_| loader.is_none()),
         };
@@ -311,9 +320,10 @@ impl<'a> Attempt<'a> {
         memory.load_time = Timestamp::now().duration_since(since).unsigned_abs();
         memory.reloads_whole = mends && outcome.as_ref().is_err_and(Error::is_about_a_row);
         match outcome {
-            Ok(rows) => {
+            Ok(counts) => {
+                let rows = counts.values().map(|counts| counts[0]).sum();
                 log(&|log| log.report("done", (rows, rows)))?;
-                control.with(|db| report::loaded(db, set, since, &tables, rows))?;
+                control.with(|db| report::loaded(db, set, since, &tables, counts))?;
                 Err(Error::stale("the set has been loaded"))
             }
             Err(_) if memory.reloads_whole => Err(Error::stale("the target refuses the rows in that order")),

@@ -2,12 +2,14 @@
 
 use crate::attempt::Attempt;
 use crate::feed::changes::{Changes, Until};
-use crate::member::Members;
+use crate::member::{Member, Members};
 use crate::pipe::pipe;
 use crate::plan::plan;
 use crate::report::{Reporter, Tally};
+use crate::statements::Bracket;
 use crate::target::Target;
-use capply_sql::control::{Schema, progress};
+use capply_sql::control::subscription::MemberState;
+use capply_sql::control::{Schema, ccd, progress};
 
 use crate::feed::Piece;
 use capply_sql::{Result, failpoint};
@@ -24,7 +26,14 @@ pub fn run(
 ) -> Result<()> {
     let (schema, set) = (Schema::asn(attempt.target.dialect()), &attempt.set.id);
     let table = |member: usize| &members.list[member].target.name;
-    let mut tally = Tally::default();
+    let (mut tally, mut bracket) = (Tally::default(), Bracket::new(attempt.set, members, false));
+    let is_flowing = |member: &&Member| member.definition.state != MemberState::New;
+    let ccds: Vec<_> = members
+        .list
+        .iter()
+        .filter(is_flowing)
+        .filter_map(|member| Some((members.ccd_schema(member)?, &member.target.name)))
+        .collect();
     let follow = |send: &mut dyn FnMut(_) -> Result<()>| {
         feed.follow(until, attempt.delay, &attempt.stop, &mut |piece| {
             let ends = piece.stops.iter().map(|&(at, end)| (at, Some(end))).chain([(piece.changes.len(), piece.end)]);
@@ -38,9 +47,15 @@ pub fn run(
     };
     let mut write = |piece: &Piece, (planned, changes, end): (_, Range<usize>, _)| {
         let (started, changes) = (Instant::now(), &piece.changes[changes]);
-        target.write_changes(piece, changes, end, planned)?;
         tally.count(changes, members.list.len());
+        if let Some(bracket) = bracket.as_mut().filter(|bracket| !bracket.is_open() && !tally.members.is_empty()) {
+            bracket.open(target.hand_over()?, &tally.members)?;
+        }
+        target.write_changes(piece, changes, end, planned)?;
         let Some(end) = end else { return Ok(()) };
+        if let Some(bracket) = bracket.as_mut().filter(|bracket| bracket.is_open()) {
+            bracket.close(target.hand_over()?, &tally.members)?;
+        }
         let arrivals = if piece.end == Some(end) { &piece.arrivals[..] } else { &[] };
         let reworked = target.take_reworked();
         let marks =
@@ -50,7 +65,9 @@ pub fn run(
         });
         let has_changes = !tally.members.is_empty();
         has_changes.then(|| failpoint("apply.before_commit"));
-        target.commit(marks.chain(starts).collect())?;
+        target.commit(
+            marks.chain(starts).chain(ccds.iter().map(|(schema, table)| ccd::advance(schema, table, end))).collect(),
+        )?;
         has_changes.then(|| failpoint("apply.after_commit"));
         tally.reworked = reworked.into_iter().map(|(member, rows)| (table(member).clone(), rows)).collect();
         tally.synchronised = arrivals

@@ -17,7 +17,9 @@ mod refresh;
 mod report;
 mod run;
 mod schedule;
+mod statements;
 mod target;
+mod timing;
 
 pub use compare::{Comparer, Comparison, Finding};
 pub use follow::{Followed, Follower, rename_in_scope};
@@ -27,4 +29,5 @@ pub use member::{
     Expression, Members, Origin, Selection, first_uncovered, refuse_rows, refuse_same_table, select_all, stands_for,
 };
 pub use schedule::{LoadProgress, Options, run};
+pub use statements::check_statement;
 pub use target::indexes::restore_indexes;

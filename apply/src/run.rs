@@ -3,6 +3,7 @@
 use crate::attempt::{Attempt, Memory};
 use crate::report;
 use crate::schedule::Options;
+use crate::timing::{Occasion, Timer};
 use capply_sql::control::lease::Lease;
 use capply_sql::control::subscription::{Activation, Set};
 use capply_sql::control::trace::Level;
@@ -13,6 +14,8 @@ use jiff::Timestamp;
 use std::time::{Duration, Instant};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
+/// How often a set that waits looks whether it is due.
+const TIMER_TICK: Duration = Duration::from_millis(250);
 /// A failed load is not repeated at once: the source would do little else.
 const LOAD_RETRY_FACTOR: u32 = 4;
 const LONGEST_LOAD_RETRY: Duration = Duration::from_secs(600);
@@ -50,6 +53,8 @@ pub fn persevere(options: &Options<'_>, set: &Set, lease: &Lease, stop: &Stop) -
         schema: Schema::asn(options.control.dialect()),
         control: Link::new(&options.control, &lease.label()),
         memory: Memory::default(),
+        timer: Timer::new(options, set),
+        occasion: None,
         error_wait: FIRST_RETRY,
         failures: 0,
         unrecorded: String::new(),
@@ -57,15 +62,12 @@ pub fn persevere(options: &Options<'_>, set: &Set, lease: &Lease, stop: &Stop) -
     loop {
         let since = Timestamp::now();
         match worker.attempt() {
-            Ok(()) if set.activation == Activation::Once => {
+            Ok(true) if set.activation == Activation::Once => {
                 let ended = Set { activation: Activation::Off, ..set.clone() }.update(&worker.schema);
                 return worker.control.with(|db| db.commit_all(ended));
             }
-            Ok(()) if options.once => return Ok(()),
-            Ok(()) => {
-                (worker.memory, worker.failures) = (Memory::default(), 0);
-                stop.sleep(Duration::from_secs(60 * u64::from(set.sleep_minutes)))?;
-            }
+            Ok(has_run) if options.once && (!has_run || set.timing.event.is_none()) => return Ok(()),
+            Ok(_) => stop.sleep(TIMER_TICK)?,
             Err(error) if matches!(error.kind(), ErrorKind::Stale | ErrorKind::Stopped) => {
                 stop.sleep(Duration::from_millis(5))?
             }
@@ -85,6 +87,9 @@ struct Worker<'a> {
     schema: Schema,
     control: Link,
     memory: Memory,
+    timer: Timer<'a>,
+    /// That of the run which is under way.
+    occasion: Option<Occasion>,
     error_wait: Duration,
     /// In a row, each soon after the last.
     failures: u32,
@@ -93,8 +98,15 @@ struct Worker<'a> {
 }
 
 impl Worker<'_> {
-    fn attempt(&mut self) -> Result<()> {
+    /// Tells whether a run was due.
+    fn attempt(&mut self) -> Result<bool> {
         let Self { options, set, lease, .. } = *self;
+        if self.occasion.is_none() {
+            self.occasion = self.control.with(|db| self.timer.due(db))?;
+            let Some(occasion) = &self.occasion else { return Ok(false) };
+            self.memory = Memory::default();
+            (self.memory.goal, self.memory.cut) = occasion.limits();
+        }
         self.memory.load_time = Duration::ZERO;
         let parameters = self.control.with(|db| {
             lease.confirm(db)?;
@@ -102,7 +114,10 @@ impl Worker<'_> {
             Parameters::read(db, &set.id.qualifier)
         })?;
         self.error_wait = parameters.error_wait;
-        Attempt::new(options, set, lease, parameters.delay, self.stop)?.run(&mut self.control, &mut self.memory)
+        Attempt::new(options, set, lease, parameters.delay, self.stop)?.run(&mut self.control, &mut self.memory)?;
+        self.occasion.iter().try_for_each(|occasion| self.control.with(|db| self.timer.end(db, occasion)))?;
+        (self.occasion, self.failures) = (None, 0);
+        Ok(true)
     }
 
     /// Records the error and waits for the next attempt, unless there is to be none.

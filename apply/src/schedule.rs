@@ -207,6 +207,7 @@ impl Scheduler<'_, '_> {
 
     fn prune_history(&self, db: &mut dyn Session) -> Result<()> {
         let cutoff = db.now()? - HISTORY;
+        capply_sql::control::event::prune(db, &self.schema, cutoff)?;
         let is_shared = self.schema.borrows(db, Part::Apply)?;
         let ours = if is_shared { "APPLY_QUAL IN (SELECT APPLY_QUAL FROM ASN.CAPPLY_SET) AND " } else { "" };
         for (table, time) in [("APPLYTRAIL", "LASTRUN"), ("APPLYTRACE", "TRACE_TIME")] {

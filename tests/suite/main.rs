@@ -14,6 +14,7 @@ mod control_tables;
 mod crashes;
 mod db2_engine;
 mod external_loads;
+mod file_targets;
 mod filter_sql;
 mod filters;
 mod first_load;
@@ -21,6 +22,7 @@ mod folding;
 mod followed_changes;
 mod gaps;
 mod harness;
+mod history;
 mod ibm_capture;
 mod load_handoff;
 mod member_changes;
@@ -41,7 +43,9 @@ mod security;
 mod shape_changes;
 mod sqlite_source;
 mod standbys;
+mod statements;
 mod targets;
+mod timing;
 mod topology;
 mod trigger_capture;
 mod values;
@@ -73,6 +77,10 @@ fn main() -> ExitCode {
         folding::add,
         followed_changes::add,
         gaps::add,
+        history::add,
+        file_targets::add,
+        statements::add,
+        timing::add,
         ibm_capture::add,
         load_handoff::add,
         member_changes::add,

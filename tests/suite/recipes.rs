@@ -4,6 +4,7 @@
 //! - An `sql` block runs on the source, or on the target if it begins with `-- On the target`.
 //! - An `sh` block holds `capply` commands.
 //! - A table shows all rows of the target table that the text before it last named in backticks.
+//!   For a CSV file it shows the first columns.
 
 use capply_tests::rig::{APPLY_ONCE, Rig};
 
@@ -92,6 +93,15 @@ fn compare(rig: &Rig, table: &str, shown: &str) {
         shown.lines().map(|row| row.trim_matches('|').split('|').map(str::trim).collect()).collect();
     let mut columns = rows[0].clone();
     let expected: Vec<_> = rows[2..].iter().map(|row| row.join("|")).collect();
+    if table.ends_with(".csv") {
+        let text = std::fs::read_to_string(rig.cli.path(table)).unwrap().replace('"', "");
+        let found: Vec<_> = text
+            .lines()
+            .skip(1)
+            .map(|line| line.split(',').take(columns.len()).collect::<Vec<_>>().join("|"))
+            .collect();
+        return assert_eq!(found, expected);
+    }
     assert_rows(rig, &format!("SELECT {} FROM {table}", columns.join(", ")), &expected);
     columns.sort_unstable();
     assert_eq!(column_names(&rig.target, table), columns);

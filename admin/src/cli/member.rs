@@ -1,5 +1,5 @@
 use super::{SetName, Triggers};
-use capply_sql::control::subscription::OnChange;
+use capply_sql::control::subscription::{OnChange, TargetKind};
 use capply_sql::data::{Operation, Position};
 use clap::{Args, Subcommand, ValueEnum};
 use jiff::SignedDuration;
@@ -93,6 +93,18 @@ pub struct Choices {
     #[arg(long, value_parser = OnChange::WORDS)]
     pub on_change: Option<String>,
 
+    /// What the target holds [default: copy; for files, ccd --condensed=false]
+    #[arg(long, value_parser = TargetKind::WORDS, help_heading = "Kind")]
+    pub kind: Option<String>,
+    /// Whether a CCD table starts with the source's rows [default: true]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", help_heading = "Kind")]
+    pub complete: Option<bool>,
+    /// Whether a CCD table has only the last change to each key [default: true]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", help_heading = "Kind")]
+    pub condensed: Option<bool>,
+    /// A column of an aggregate target, whose rows are grouped by --columns and --compute
+    #[arg(long, value_name = "NAME=SQL", help_heading = "Kind")]
+    pub aggregate: Vec<String>,
     /// The subset: a row updated into it is inserted, and one updated out of it is deleted
     #[arg(long = "where", value_name = "SQL", help_heading = "Rows", allow_hyphen_values = true)]
     pub subset: Option<String>,

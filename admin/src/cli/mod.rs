@@ -1,10 +1,11 @@
 //! The command line.
 
 mod member;
+mod set;
 
 pub use member::{Choices, LoadCommand, MemberCommand, Members};
+pub use set::{EventCommand, SetCommand, SetName, SetOptions};
 
-use capply_sql::control::subscription::Mode;
 use capply_sql::engine::Role;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use jiff::SignedDuration;
@@ -13,7 +14,7 @@ use std::path::PathBuf;
 /// Database replication through control tables, in the style of IBM SQL Replication.
 ///
 /// A SERVER, SOURCE or TARGET is a saved name, postgres://USER@HOST:PORT/DATABASE, db2://USER@HOST:PORT/DATABASE
-/// or sqlite:FILE. A target may also be odbc:CONNECTION-STRING.
+/// or sqlite:FILE. A target may also be odbc:CONNECTION-STRING or file:DIR.
 /// A TABLE is name or schema.name, quoted as in SQL, with * as a wildcard.
 #[derive(Parser)]
 #[command(name = "capply", version)]
@@ -34,7 +35,7 @@ pub enum Command {
         dir: PathBuf,
     },
     /// Set up what is missing, then run Capture and Apply
-    Replicate(Replicate),
+    Replicate(Box<Replicate>),
     /// Give servers names
     #[command(subcommand)]
     Server(ServerCommand),
@@ -71,7 +72,10 @@ pub enum Command {
     },
     /// Define subscription sets
     #[command(subcommand)]
-    Set(SetCommand),
+    Set(Box<SetCommand>),
+    /// Post events, which cut the changes of the sets that wait for them
+    #[command(subcommand)]
+    Event(EventCommand),
     /// Define the members of a set
     #[command(subcommand)]
     Member(Box<MemberCommand>),
@@ -115,19 +119,12 @@ pub enum Command {
         qual: Option<String>,
         #[arg(long, default_value = "60s")]
         timeout: SignedDuration,
+        /// Wait instead until the sets have applied all up to the last event of this name
+        #[arg(long, value_name = "NAME")]
+        event: Option<String>,
     },
     /// Have Apply load tables again, in every set that reads them
-    Refresh {
-        source: String,
-        #[arg(required = true, value_name = "TABLE")]
-        tables: Vec<String>,
-        /// Only in this set
-        #[arg(long)]
-        set: Option<String>,
-        /// Why, for the refresh log
-        #[arg(long)]
-        comment: Option<String>,
-    },
+    Refresh(Refresh),
     /// Bring triggers, CD tables and targets into line with source tables that have changed
     Reconcile {
         set: Option<String>,
@@ -183,6 +180,22 @@ pub struct Replicate {
 }
 
 #[derive(Args)]
+pub struct Refresh {
+    pub source: String,
+    #[arg(required = true, value_name = "TABLE")]
+    pub tables: Vec<String>,
+    /// Only in this set
+    #[arg(long)]
+    pub set: Option<String>,
+    /// Why, for the refresh log
+    #[arg(long)]
+    pub comment: Option<String>,
+    /// Let a history that has lost changes go on, and record the hole
+    #[arg(long)]
+    pub accept_gap: bool,
+}
+
+#[derive(Args)]
 pub struct Compare {
     pub set: Option<String>,
     /// The source's or the target's name
@@ -231,94 +244,6 @@ pub struct Register {
     pub schema: CaptureSchema,
 }
 
-#[derive(Subcommand)]
-pub enum SetCommand {
-    /// Create an active set with no members
-    Create {
-        #[command(flatten)]
-        set: SetName,
-        #[arg(long)]
-        source: String,
-        #[arg(long)]
-        target: String,
-        #[command(flatten)]
-        schema: CaptureSchema,
-        #[command(flatten)]
-        options: SetOptions,
-    },
-    /// Change a set's options
-    Alter {
-        #[command(flatten)]
-        set: SetName,
-        #[command(flatten)]
-        options: SetOptions,
-    },
-    /// Have Apply run a set
-    Start(SetName),
-    /// Have Apply leave a set alone; its changes are kept until the retention limit
-    Stop(SetName),
-    /// Keep a set's changes at the source beyond the retention limit
-    Hold {
-        #[command(flatten)]
-        set: SetName,
-        /// Let the limit apply again
-        #[arg(long)]
-        off: bool,
-    },
-    /// Delete a set; its target tables stay
-    Drop {
-        #[command(flatten)]
-        set: SetName,
-        /// Even if its source or target cannot be reached
-        #[arg(long)]
-        force: bool,
-    },
-    /// Take over a set from IBM's Apply, at its synchpoint
-    Adopt {
-        #[command(flatten)]
-        set: SetName,
-        /// Only say whether that can be done
-        #[arg(long)]
-        dry_run: bool,
-    },
-    /// Hand an adopted set back to IBM's Apply
-    Release(SetName),
-    /// Show a set and its members
-    Show {
-        #[command(flatten)]
-        set: SetName,
-        #[command(flatten)]
-        format: Format,
-    },
-    /// List the sets
-    List(Format),
-}
-
-#[derive(Args)]
-pub struct SetName {
-    #[arg(value_name = "SET")]
-    pub name: String,
-    /// Its Apply qualifier [default: CAPPLY for a new set]
-    #[arg(long)]
-    pub qual: Option<String>,
-}
-
-#[derive(Args)]
-pub struct SetOptions {
-    /// How changes are written [default: merge]
-    #[arg(long)]
-    pub mode: Option<ModeArgument>,
-    /// Let the target's triggers and foreign keys act on what Apply writes
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
-    pub fire_triggers: Option<bool>,
-    /// What to do when changes are lost [default: stop]
-    #[arg(long, value_parser = ["stop", "refresh"])]
-    pub on_gap: Option<String>,
-    /// Whether refreshes reach this set's target [default: allow]
-    #[arg(long, value_parser = ["allow", "block"])]
-    pub refresh: Option<String>,
-}
-
 #[derive(Args, Clone, Copy)]
 pub struct Triggers {
     /// Capture the named tables by triggers, on Db2 or on PostgreSQL without logical WAL
@@ -338,23 +263,6 @@ pub struct Format {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum ModeArgument {
-    /// One net change for each row
-    Merge,
-    /// Every change, in source order
-    Ordered,
-}
-
-impl From<ModeArgument> for Mode {
-    fn from(mode: ModeArgument) -> Self {
-        match mode {
-            ModeArgument::Merge => Self::Merge,
-            ModeArgument::Ordered => Self::Ordered,
-        }
-    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]

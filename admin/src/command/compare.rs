@@ -77,6 +77,7 @@ fn report(comparer: &Comparer<'_>, member: &Member) -> Result<Report> {
         |result, reason: String| Report { set, source, target, result, reason: Some(reason), ..Report::default() };
     let comparison = match member.state {
         MemberState::Disabled => return Ok(untold("skipped", "it is disabled".to_owned())),
+        _ if member.kind.is_history() => return Ok(untold("skipped", "it holds changes, not the table".to_owned())),
         _ if !member.is_captured() => return Ok(untold("skipped", "it is refresh-only".to_owned())),
         MemberState::New => return Ok(untold("failed", "it is not loaded yet\nfix: run `capply wait`".to_owned())),
         _ => comparer.compare(member),

@@ -1,4 +1,4 @@
-use crate::cli::{Choices, MemberCommand, Members, SetName};
+use crate::cli::{Choices, MemberCommand, Members, Refresh, SetName};
 use crate::context::{Context, Control};
 use crate::define::member::Addition;
 use crate::define::set::OpenSet;
@@ -116,13 +116,9 @@ fn drop(context: &mut Context, members: &Members) -> Result<()> {
     Ok(())
 }
 
-pub fn refresh(
-    context: &mut Context,
-    source: &str,
-    patterns: &[String],
-    only: Option<&str>,
-    comment: Option<&str>,
-) -> Result<()> {
+pub fn refresh(context: &mut Context, arguments: &Refresh) -> Result<()> {
+    let (source, patterns, only, comment) =
+        (&arguments.source, &arguments.tables, arguments.set.as_deref(), arguments.comment.as_deref());
     let (source, mut control) = (context.servers.resolve(source)?, context.control()?);
     let mut sets = Vec::new();
     for set in control.sets_like(only, None)?.into_iter().filter(|set| set.source_server == source.name) {
@@ -154,8 +150,17 @@ pub fn refresh(
             ));
             continue;
         }
+        members.iter_mut().for_each(|member| member.accepts_gap = arguments.accept_gap && member.kind.is_history());
         open.reload(context, &members)?;
-        members.iter().for_each(|member| say(format_args!("set {id} will load {} again", member.target)));
+        for Member { target, kind, accepts_gap, .. } in &members {
+            say(match kind.is_history() {
+                false => format!("set {id} will load {target} again"),
+                true if *accepts_gap => {
+                    format!("set {id} keeps the history in {target}, and goes on after any hole in it")
+                }
+                true => format!("set {id} keeps the history in {target} as it is"),
+            });
+        }
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod compare;
 mod database;
 mod demo;
+mod event;
 mod load;
 mod member;
 mod program;
@@ -53,10 +54,11 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         Command::Load(command) => load::run(context, &command),
         Command::Capture { source, schema, once, cold } => program::capture(context, &source, &schema, once, cold),
         Command::Apply { qual, once } => program::apply(context, qual.as_deref(), once),
-        Command::Wait { set, qual, timeout } => status::wait(context, set.as_deref(), qual.as_deref(), timeout),
-        Command::Refresh { source, tables, set, comment } => {
-            member::refresh(context, &source, &tables, set.as_deref(), comment.as_deref())
+        Command::Event(command) => event::run(context, &command),
+        Command::Wait { set, qual, timeout, event } => {
+            status::wait(context, (set.as_deref(), qual.as_deref()), timeout, event.as_deref())
         }
+        Command::Refresh(arguments) => member::refresh(context, &arguments),
         Command::Reconcile { set, tables, qual, dry_run, script } => {
             let manner = if script {
                 Manner::Script

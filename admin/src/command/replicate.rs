@@ -5,7 +5,7 @@ use crate::cli::{Choices, Replicate, SetName};
 use crate::context::{Context, Control};
 use crate::define::member::Addition;
 use crate::define::set::{self, OpenSet, creating};
-use crate::define::tables;
+use crate::define::{set_options, tables};
 use crate::output::say;
 use capply_sql::control::Schema;
 use capply_sql::control::subscription::{self, Activation, Existing, MemberState, Set, SetId};
@@ -67,7 +67,10 @@ fn set_up(context: &Context, arguments: &Replicate, [source, target, control]: [
         arguments.set.as_ref().or([&source.name, &target.name].into_iter().find(is_free)).unwrap_or(&source.name);
     let mut open = match sets.iter().find(|set| is_named(set, name)) {
         Some(set) if has_these_servers(set) => {
-            let altered = Set { activation: Activation::On, ..set::with_options(set.clone(), &arguments.options) };
+            let altered = Set {
+                activation: Activation::On,
+                ..set_options::with_options(&context.servers, set.clone(), &arguments.options)?
+            };
             if altered != *set {
                 set::alter(&context.servers, &mut control, &altered)?;
             }
@@ -78,10 +81,10 @@ fn set_up(context: &Context, arguments: &Replicate, [source, target, control]: [
             return Err(Error::setup(cause, "choose another name with --set"));
         }
         None => {
-            let set = set::define(
+            let set = set_options::define(
+                &context.servers,
                 &SetName { name: name.clone(), qual: None },
-                source,
-                target,
+                [source, target],
                 &arguments.schema,
                 &arguments.options,
             )?;

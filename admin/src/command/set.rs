@@ -1,12 +1,12 @@
 use super::status::say_members;
 use crate::cli::{Format, SetCommand, SetName};
 use crate::context::{Context, Control};
-use crate::define::adoption;
 use crate::define::set::{self, OpenSet, creating};
+use crate::define::{adoption, set_options};
 use crate::observe::status::{self, mode_name};
 use crate::output::{say, say_json, say_table};
 use capply_sql::control::subscription::{Activation, Set};
-use capply_sql::{Error, Result};
+use capply_sql::{Error, Result, Servers};
 use serde_json::Value;
 
 pub fn run(context: &mut Context, command: &SetCommand) -> Result<()> {
@@ -14,7 +14,7 @@ pub fn run(context: &mut Context, command: &SetCommand) -> Result<()> {
         SetCommand::Create { set: name, source, target, schema, options } => {
             let (source, target) = (context.servers.resolve(source)?, context.servers.resolve(target)?);
             let (set, control) = (
-                set::define(name, &source, &target, schema, options)?,
+                set_options::define(&context.servers, name, [&source, &target], schema, options)?,
                 context.known_control()?.unwrap_or(target.clone()),
             );
             creating([&target, &control], || {
@@ -29,10 +29,14 @@ pub fn run(context: &mut Context, command: &SetCommand) -> Result<()> {
             })
         }
         SetCommand::Alter { set: name, options } => {
-            alter(context, name, "altered", |set| set::with_options(set, options))
+            alter(context, name, "altered", |servers, set| set_options::with_options(servers, set, options))
         }
-        SetCommand::Start(name) => alter(context, name, "started", |set| Set { activation: Activation::On, ..set }),
-        SetCommand::Stop(name) => alter(context, name, "stopped", |set| Set { activation: Activation::Off, ..set }),
+        SetCommand::Start { set: name, once } => alter(context, name, "started", |_, set| {
+            Ok(Set { activation: if *once { Activation::Once } else { Activation::On }, ..set })
+        }),
+        SetCommand::Stop(name) => {
+            alter(context, name, "stopped", |_, set| Ok(Set { activation: Activation::Off, ..set }))
+        }
         SetCommand::Drop { set: name, force } => {
             let mut control = context.control()?;
             let dropped = control.set(name)?;
@@ -60,9 +64,14 @@ pub fn run(context: &mut Context, command: &SetCommand) -> Result<()> {
     }
 }
 
-fn alter(context: &mut Context, name: &SetName, done: &str, change: impl FnOnce(Set) -> Set) -> Result<()> {
+fn alter(
+    context: &mut Context,
+    name: &SetName,
+    done: &str,
+    change: impl FnOnce(&Servers, Set) -> Result<Set>,
+) -> Result<()> {
     let mut control = context.control()?;
-    let altered = change(control.set(name)?);
+    let altered = change(&context.servers, control.set(name)?)?;
     set::alter(&context.servers, &mut control, &altered).map(|()| say(format_args!("{done} set {}", altered.id)))
 }
 
@@ -76,7 +85,7 @@ fn show(context: &mut Context, name: &SetName, format: Format) -> Result<()> {
     }
     let status::SetStatus { name, qualifier, source, target, mode, state, .. } = &status;
     say(format_args!("set {name} ({qualifier}): {source} to {target}, {mode} mode, {state}"));
-    status.error.iter().for_each(say);
+    status.options.iter().chain(&status.error).for_each(say);
     say_members(status.members.iter());
     Ok(())
 }

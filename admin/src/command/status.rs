@@ -95,15 +95,25 @@ pub fn say_members<'a>(members: impl Iterator<Item = &'a MemberStatus>) {
     say_table(&["SOURCE", "TARGET", "STATE", "REWORKED", "OPTIONS"], members.map(row));
 }
 
-pub fn wait(context: &mut Context, name: Option<&str>, qualifier: Option<&str>, timeout: SignedDuration) -> Result<()> {
+pub fn wait(
+    context: &mut Context,
+    (name, qualifier): (Option<&str>, Option<&str>),
+    timeout: SignedDuration,
+    event: Option<&str>,
+) -> Result<()> {
     let mut control = context.control()?;
-    let (active, stopped): (Vec<_>, Vec<_>) =
-        control.sets_like(name, qualifier)?.into_iter().partition(|set| set.activation != Activation::Off);
+    let (mut sets, timeout) = (control.sets_like(name, qualifier)?, timeout.try_into().unwrap_or_default());
+    if let Some(event) = event {
+        let awaiting = control.sets_awaiting(event)?;
+        sets.retain(|set| awaiting.contains(set));
+        return wait::for_event(&mut control, &sets, event, timeout);
+    }
+    let (active, stopped): (Vec<_>, Vec<_>) = sets.into_iter().partition(|set| set.activation != Activation::Off);
     if active.is_empty() {
         return Err(Error::setup(
             format!("set {} is stopped", stopped[0].id),
             format!("run `capply set start {}`", stopped[0].id),
         ));
     }
-    wait::wait(&context.servers, &mut control, &active, timeout.try_into().unwrap_or_default())
+    wait::wait(&context.servers, &mut control, &active, timeout)
 }

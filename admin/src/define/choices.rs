@@ -2,13 +2,11 @@
 
 use crate::cli::Choices;
 use capply_apply::Expression;
-use capply_sql::control::subscription::{Filters, Member};
+use capply_sql::control::subscription::{DEFAULT_INTERVAL, Filters, Member, TargetKind};
 use capply_sql::engine::Dialect;
 use capply_sql::{Error, Result};
 use itertools::Itertools;
-use std::time::Duration;
 
-const DEFAULT_INTERVAL: Duration = Duration::from_secs(300);
 const FILTER_BYTES: usize = 2048;
 
 /// The text to store. `None` if it is empty.
@@ -31,8 +29,43 @@ fn refuse_long(text: Option<&str>, limit: usize) -> Result<()> {
 }
 
 impl Choices {
+    /// The kind of a new member.
+    pub fn choose_kind(&self, to: &dyn Dialect, is_loaded: bool) -> Result<TargetKind> {
+        let usual = if to.writes_files() {
+            TargetKind::Ccd { complete: is_loaded, condensed: false }
+        } else {
+            TargetKind::Copy
+        };
+        match self.kind.as_deref().and_then(TargetKind::parse).unwrap_or(usual) {
+            TargetKind::Ccd { complete, condensed } => Ok(TargetKind::Ccd {
+                complete: self.complete.unwrap_or(complete),
+                condensed: self.condensed.unwrap_or(condensed),
+            }),
+            _ if self.complete.or(self.condensed).is_some() => {
+                Err(Error::usage("--complete and --condensed are for a CCD table", "add --kind ccd"))
+            }
+            kind => Ok(kind),
+        }
+    }
+
     pub fn choose_rows(&self, member: &mut Member, source: &dyn Dialect) -> Result<()> {
-        let is_refresh_only = self.refresh_only.unwrap_or(!member.is_captured());
+        let is_refresh_only =
+            member.kind == TargetKind::BaseAggregate || self.refresh_only.unwrap_or(!member.is_captured());
+        let has_other_kind = self.kind.as_deref().is_some_and(|word| word != member.kind.word())
+            || self.complete.is_some_and(|complete| complete != member.kind.is_complete())
+            || self.condensed.is_some_and(|condensed| condensed != member.kind.is_condensed());
+        if has_other_kind {
+            return Err(Error::setup(
+                format!("{} cannot become another kind of target", member.target),
+                "add the table again with --as",
+            ));
+        }
+        if is_refresh_only && !matches!(member.kind, TargetKind::Copy | TargetKind::BaseAggregate) {
+            return Err(Error::usage(
+                format!("a target of kind {} needs the source's changes", member.kind.word()),
+                "leave out --refresh-only",
+            ));
+        }
         member.on_change = self
             .on_change
             .as_deref()
@@ -68,6 +101,13 @@ impl Choices {
         let Filters { subset, insert, .. } = filters.clone();
         if !is_refresh_only && every.is_some() {
             Err(Error::usage("--every is for a member that is not captured", "add --refresh-only"))
+        } else if member.kind == TargetKind::ChangeAggregate
+            && *filters != (Filters { subset: subset.clone(), ..Filters::default() })
+        {
+            Err(Error::usage(
+                "an aggregate takes no filter but --where",
+                "test IBMSNAP_OPERATION in the aggregate itself",
+            ))
         } else if is_refresh_only && *filters != (Filters { subset, insert, ..Filters::default() }) {
             Err(Error::usage("a refresh-only member has no changes to filter", "use only --where"))
         } else {

@@ -4,7 +4,7 @@ use super::choices::tidy;
 use crate::cli::Choices;
 use capply_apply::{Expression, Origin, carry_name, default_columns, first_uncovered, stands_for};
 use capply_sql::control::shape::before_image;
-use capply_sql::control::subscription::{ColumnKind, Member, MemberColumn};
+use capply_sql::control::subscription::{ColumnKind, Member, MemberColumn, TargetKind};
 use capply_sql::data::{Column, NamePart, parse_name, quote};
 use capply_sql::engine::token::{Class, tokens};
 use capply_sql::engine::{Dialect, split_sql};
@@ -24,7 +24,7 @@ pub struct Columns<'a> {
 
 impl<'a> Columns<'a> {
     pub fn of(member: &'a mut Member, origin: &'a Origin, [from, to]: [&'static dyn Dialect; 2]) -> Self {
-        if member.columns.is_empty() {
+        if member.columns.is_empty() && !member.kind.is_aggregate() {
             member.columns = default_columns(origin, to);
         }
         Self { member, origin, from, to, renamed: Vec::new() }
@@ -69,7 +69,8 @@ impl<'a> Columns<'a> {
         if !choices.before_image.is_empty() {
             self.before_images(&choices.before_image.iter().filter(|list| !list.is_empty()).join(","))?;
         }
-        choices.compute.iter().try_for_each(|text| self.compute(text))?;
+        choices.compute.iter().try_for_each(|text| self.compute(text, ColumnKind::Computed))?;
+        choices.aggregate.iter().try_for_each(|text| self.compute(text, ColumnKind::Aggregate))?;
         choices.rename.iter().try_for_each(|text| self.rename(text))?;
         choices.types.iter().try_for_each(|text| self.retype(text))?;
         let Member { source, columns, .. } = &*self.member;
@@ -79,9 +80,15 @@ impl<'a> Columns<'a> {
                 return Err(Error::setup("a before-image cannot be part of a key", "correct --key"));
             }
             self.member.columns.iter_mut().enumerate().for_each(|(at, column)| column.is_key = key.contains(&at));
-        } else if key_width(self.member) < had_key {
+        } else if key_width(self.member) < had_key && self.member.kind.is_condensed() {
             let cause = format!("the columns leave out part of the key of {source}");
             return Err(Error::setup(cause, "carry the whole key, or choose another with --key"));
+        }
+        if choices.before_image.is_empty() && self.member.kind.records_changes() && !self.member.kind.is_condensed() {
+            self.usual_before_images()?;
+        }
+        if self.member.columns.is_empty() {
+            return Err(Error::usage("the member has no columns", "add --aggregate NAME=SQL"));
         }
         let Self { member, origin, from, renamed, .. } = self;
         let is_listed = |name: &String, _: &mut String| member.columns.iter().any(|column| column.target == *name);
@@ -117,6 +124,29 @@ impl<'a> Columns<'a> {
         Ok(())
     }
 
+    /// An audit has all old values. Any other history has the old key, so that a row can be followed when that changes.
+    fn usual_before_images(&mut self) -> Result<()> {
+        let (is_audit, origin) = (self.member.kind == TargetKind::Audit, self.origin);
+        let has_image = |name: &str| {
+            let image = quote(&before_image(&origin.before_prefix(), name, self.from));
+            self.member.columns.iter().any(|column| column.kind == ColumnKind::Before && column.expression == image)
+        };
+        let is_recorded = |name: &str| {
+            origin.habits().is_none() || origin.shape.as_ref().is_some_and(|shape| shape.has_before_image(name))
+        };
+        let carried = self
+            .member
+            .columns
+            .iter()
+            .filter_map(|column| Some((column.is_key || origin.key.is_empty(), &origin.carried_by(column)?.name)));
+        let list = carried
+            .filter(|(is_key, name)| is_audit || has_image(name) || (*is_key && is_recorded(name)))
+            .map(|(_, name)| quote(name))
+            .unique()
+            .join(",");
+        self.before_images(&list)
+    }
+
     fn before_images(&mut self, list: &str) -> Result<()> {
         let mut had: Vec<_> = self.member.columns.extract_if(.., |column| column.kind == ColumnKind::Before).collect();
         for name in names(list)? {
@@ -133,9 +163,9 @@ impl<'a> Columns<'a> {
         Ok(())
     }
 
-    fn compute(&mut self, text: &str) -> Result<()> {
+    fn compute(&mut self, text: &str, kind: ColumnKind) -> Result<()> {
         let (name, value) = assignment(text, "--compute NAME=SQL")?;
-        let (kind, expression) = (ColumnKind::Computed, tidy(value, EXPRESSION_BYTES, self.from)?);
+        let expression = tidy(value, EXPRESSION_BYTES, self.from)?;
         match (self.place(&name), expression) {
             (Ok(at), Some(expression)) => {
                 let (target, masked) = (

@@ -124,9 +124,11 @@ impl OpenSet {
     /// Creates or alters the targets and checks every member as Apply will, in one transaction.
     fn prepare_targets(&mut self, drafts: &[Draft]) -> Result<Vec<String>> {
         self.registrations()?;
-        let kept = drafts
-            .iter()
-            .filter(|draft| draft.member.existing == Existing::Keep && draft.member.state == MemberState::New);
+        let kept = drafts.iter().filter(|draft| {
+            draft.member.existing == Existing::Keep
+                && draft.member.kind.is_complete()
+                && draft.member.state == MemberState::New
+        });
         for Origin { table: Table { name, .. }, registration, .. } in kept.map(|draft| &draft.selection.origin) {
             if registration.as_ref().is_none_or(|r| r.state != State::Active) && self.source.is_being_written(name)? {
                 let cause =

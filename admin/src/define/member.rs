@@ -41,8 +41,11 @@ impl OpenSet {
         let mut drafts = Vec::new();
         for ((source, member), target) in named.into_iter().zip(targets) {
             let name = target.as_ref().map_or(member.target, |table| table.name.clone());
+            // A history is never replaced. It goes on, after a hole.
+            let accepts_gap = member.kind.is_history() && how.existing == Existing::Replace;
+            let existing = if member.kind.is_complete() || accepts_gap { how.existing } else { Existing::Keep };
             let member =
-                Member { target: name, state: MemberState::New, existing: how.existing, version: None, ..member };
+                Member { target: name, state: MemberState::New, existing, accepts_gap, version: None, ..member };
             drafts.push(self.draft(member, (source, target), (how.choices, true), &registrations)?);
         }
         if drafts.is_empty() {
@@ -55,8 +58,12 @@ impl OpenSet {
         self.prepare(&drafts)?;
         self.forget_versions(&drafts)?;
         let added = drafts.iter().map(|draft| draft.member.clone()).collect_vec();
-        if how.existing == Existing::Keep {
-            self.start_capture(&added, how.position)?;
+        let unloaded = added.iter().filter(|member| member.existing == Existing::Keep).cloned().collect_vec();
+        for draft in drafts.iter().filter(|draft| !draft.member.kind.is_complete()) {
+            self.source.await_writers(&draft.selection.origin.table)?;
+        }
+        if !unloaded.is_empty() {
+            self.start_capture(&unloaded, how.position)?;
         }
         let (schema, id) = (&self.control.schema, &self.set.id);
         self.store(context, drafts.iter().flat_map(|draft| draft.member.store(schema, id, false)).collect())?;
@@ -97,7 +104,7 @@ impl OpenSet {
             let is_due =
                 (may_load && holds_other_rows(draft, before)) || (member.is_captured() && !before.is_captured());
             let will_load = before.state == MemberState::New && !before.existing.is_taken();
-            let reloads = is_due && !will_load && before.state != MemberState::Disabled;
+            let reloads = is_due && !member.kind.is_history() && !will_load && before.state != MemberState::Disabled;
             if member.masks != before.masks && (member.filters.keep_rows() || before.filters.keep_rows()) {
                 news.push(format!(
                     "the rows that {} has kept are not loaded again, and keep their values",
@@ -220,7 +227,14 @@ impl OpenSet {
                     let taken = names.entry(schema.clone()).or_insert_with(|| Names::new(to));
                     TableName::new(schema, taken.apart(name, &table.name.quoted()))
                 });
-                meant.push(Member { source: table.name.clone(), target, all_columns: true, ..Member::default() });
+                let kind = how.choices.choose_kind(to, how.existing != Existing::Keep)?;
+                meant.push(Member {
+                    source: table.name.clone(),
+                    target,
+                    kind,
+                    all_columns: !kind.is_aggregate(),
+                    ..Member::default()
+                });
             } else if !how.redefines && *how.choices == (Choices { lock: how.choices.lock, ..Choices::default() }) {
                 continue;
             } else if !how.redefines {
@@ -246,7 +260,7 @@ impl OpenSet {
             let members = subscription::members(&mut *self.control.db, &self.control.schema, &other.id)?;
             taken.extend(members.into_iter().map(|member| (member.target, other.id.clone())));
         }
-        for Draft { member: Member { target: name, .. }, target, .. } in drafts {
+        for Draft { member: Member { target: name, kind, .. }, target, .. } in drafts {
             if let Some(owner) = taken.get(name).filter(|owner| **owner != self.set.id) {
                 return Err(Error::setup(
                     format!("{name} is already the target of set {owner}"),
@@ -256,7 +270,7 @@ impl OpenSet {
             if is_ours(name) {
                 return Err(Error::setup(format!("{name} is a name of capply's own"), "choose another with --as"));
             }
-            if existing == Existing::Keep && target.is_none() {
+            if existing == Existing::Keep && target.is_none() && kind.is_complete() {
                 return Err(Error::setup(
                     format!("the target has no table {name} to take as a copy"),
                     "leave out --no-load",
@@ -265,7 +279,12 @@ impl OpenSet {
             if existing == Existing::Refuse
                 && target.as_ref().map(|table| self.target.has_rows(table)).transpose()? == Some(true)
             {
-                return Err(refuse_rows(name));
+                let error = refuse_rows(name);
+                return Err(if kind.is_history() {
+                    error.fix("add --replace to carry that history on after a recorded hole; no row is erased")
+                } else {
+                    error
+                });
             }
         }
         Ok(())

@@ -8,5 +8,6 @@ pub mod member;
 mod patterns;
 pub mod reconcile;
 pub mod set;
+pub mod set_options;
 pub mod tables;
 mod unloaded;

@@ -119,7 +119,8 @@ impl OpenSet {
         let mut member = Member { version: None, ..before.clone() };
         member.all_columns &= member.on_change != OnChange::Ignore;
         member.columns.retain(|column| {
-            column.kind == ColumnKind::Computed || has_source(&source, &column.expression, column.kind)
+            matches!(column.kind, ColumnKind::Computed | ColumnKind::Aggregate)
+                || has_source(&source, &column.expression, column.kind)
         });
         let mut draft = self.draft(member, (source, target), (&Choices::default(), true), &registrations)?;
         if before.on_change != OnChange::Ignore {

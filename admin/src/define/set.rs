@@ -1,19 +1,15 @@
 //! Creates, alters and drops sets.
 
-use crate::cli::{CaptureSchema, SetName, SetOptions};
 use crate::context::{Context, Control};
 use crate::output::say;
 use capply_apply::restore_indexes;
 use capply_sql::control::progress::{self, Fence};
-use capply_sql::control::subscription::{self, Activation, Mode, Set, SetId};
+use capply_sql::control::subscription::{self, Activation, Set, SetId};
 use capply_sql::control::{Part, Schema, lease, problem, readers};
 use capply_sql::data::TableName;
 use capply_sql::engine::{Role, Session, Sql};
 use capply_sql::{Error, Result, Server, Servers};
 use std::time::{Duration, Instant};
-
-const DEFAULT_QUALIFIER: &str = "CAPPLY";
-const NAME_LIMIT: usize = 18;
 
 /// A set with connections to its three databases.
 pub struct OpenSet {
@@ -105,54 +101,6 @@ impl OpenSet {
     }
 }
 
-pub fn define(
-    name: &SetName,
-    source: &Server,
-    target: &Server,
-    schema: &CaptureSchema,
-    options: &SetOptions,
-) -> Result<Set> {
-    let id = SetId {
-        qualifier: name.qual.clone().unwrap_or_else(|| DEFAULT_QUALIFIER.to_owned()),
-        name: name.name.to_ascii_uppercase(),
-    };
-    let is_plain = |word: &&String| {
-        (1..=NAME_LIMIT).contains(&word.len()) && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-    };
-    if let Some(word) = [&id.name, &id.qualifier].into_iter().find(|word| !is_plain(word)) {
-        return Err(Error::usage(
-            format!("{word} cannot name a set or qualifier"),
-            format!("use up to {NAME_LIMIT} letters, digits and _"),
-        ));
-    }
-    let set = Set {
-        id,
-        activation: Activation::On,
-        source_server: source.name.clone(),
-        target_server: target.name.clone(),
-        capture_schema: Schema::named(&schema.capture_schema, source.dialect())?.name().to_owned(),
-        mode: Mode::Merge,
-        fire_triggers: false,
-        refreshes_on_gap: false,
-        blocks_refreshes: false,
-        sleep_minutes: 0,
-        is_among_ibms: false,
-        is_adopted: false,
-        unsupported: None,
-    };
-    Ok(with_options(set, options))
-}
-
-pub fn with_options(set: Set, options: &SetOptions) -> Set {
-    Set {
-        mode: options.mode.map_or(set.mode, Into::into),
-        fire_triggers: options.fire_triggers.unwrap_or(set.fire_triggers),
-        refreshes_on_gap: options.on_gap.as_ref().map_or(set.refreshes_on_gap, |choice| choice == "refresh"),
-        blocks_refreshes: options.refresh.as_ref().map_or(set.blocks_refreshes, |choice| choice == "block"),
-        ..set
-    }
-}
-
 /// Runs `work`, first creating those of the databases that are mere files. They go again if it fails.
 pub fn creating<T>(servers: [&Server; 2], work: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut created = Vec::new();
@@ -222,11 +170,7 @@ pub(super) fn forget_set(target: &mut dyn Session, set: &SetId, members: &[subsc
     forget_copies(target, |copy_of, _| copy_of == set)?;
     progress::drop_ledgers(target, set, members.iter().map(|member| &member.target))?;
     let schema = Schema::asn(target.dialect());
-    if schema.has(target, Part::Target)? {
-        target.execute(progress::delete_position(&schema, set)).map(|_| ())
-    } else {
-        Ok(())
-    }
+    if schema.has(target, Part::Target)? { target.execute_all(progress::forget_set(&schema, set)) } else { Ok(()) }
 }
 
 pub fn copies(target: &mut dyn Session) -> Result<Vec<progress::TableCopy>> {
@@ -236,6 +180,7 @@ pub fn copies(target: &mut dyn Session) -> Result<Vec<progress::TableCopy>> {
 /// Hands target tables back to their owner, with any index that an unfinished load had set aside.
 pub fn forget_copies(target: &mut dyn Session, is_meant: impl Fn(&SetId, &TableName) -> bool) -> Result<()> {
     let schema = Schema::asn(target.dialect());
+    target.publish(true)?;
     for mut copy in copies(target)?.into_iter().filter(|copy| is_meant(&copy.set, &copy.table)) {
         restore_indexes(target, &mut copy, false)?;
         target.execute(copy.delete(&schema))?;

@@ -1,6 +1,6 @@
-//! A member's definition, in the words of the command line.
+//! A set's or a member's definition, in the words of the command line.
 
-use capply_sql::control::subscription::{ColumnKind, Member, OnChange};
+use capply_sql::control::subscription::{ColumnKind, Member, OnChange, Set, TargetKind};
 use capply_sql::data::Operation;
 use itertools::Itertools;
 
@@ -12,7 +12,9 @@ pub fn options(member: &Member) -> Vec<String> {
     let name = |expression: &str| expression.trim_matches('"').to_owned();
     let carried =
         of_kind(ColumnKind::After).filter(|_| !member.all_columns).map(|column| column.expression.trim_matches('"'));
+    let is_ccd = matches!(member.kind, TargetKind::Ccd { .. });
     let valued = [
+        ("kind", (member.kind != TargetKind::Copy).then(|| member.kind.word().to_owned())),
         ("where", filters.subset.clone()),
         ("where-insert", filters.insert.clone()),
         ("where-update-old", filters.update_old.clone()),
@@ -35,11 +37,38 @@ pub fn options(member: &Member) -> Vec<String> {
     ];
     let renamed =
         of_kind(ColumnKind::After).filter(|column| !name(&column.expression).eq_ignore_ascii_case(&column.target));
-    let flags =
-        [("keep-purged", filters.keeps_purged), ("unfiltered-load", filters.loads_all), ("lock", member.may_lock)];
+    let flags = [
+        ("keep-purged", filters.keeps_purged),
+        ("unfiltered-load", filters.loads_all),
+        ("lock", member.may_lock),
+        ("complete=false", is_ccd && !member.kind.is_complete()),
+        ("condensed=false", is_ccd && !member.kind.is_condensed()),
+    ];
     (valued.into_iter().filter_map(|(option, value)| Some(format!("--{option} {}", value?))))
         .chain(flags.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| format!("--{flag}")))
         .chain(renamed.map(|column| format!("--rename {}={}", name(&column.expression), column.target)))
         .chain(of_kind(ColumnKind::Computed).map(|column| format!("--compute {}={}", column.target, column.expression)))
+        .chain(
+            of_kind(ColumnKind::Aggregate).map(|column| format!("--aggregate {}={}", column.target, column.expression)),
+        )
         .collect_vec()
+}
+
+pub fn set_options(set: &Set) -> Vec<String> {
+    let timing = &set.timing;
+    let seconds = |time: std::time::Duration| (!time.is_zero()).then(|| format!("{}s", time.as_secs()));
+    let count = |count: u32| (count > 0).then(|| count.to_string());
+    let valued = [
+        ("every", seconds(timing.every)),
+        ("event", timing.event.clone()),
+        ("delay", seconds(timing.delay)),
+        ("max-synch-minutes", count(timing.max_synch_minutes)),
+        ("commit-count", count(timing.commit_count)),
+        ("on-gap", set.refreshes_on_gap.then(|| "refresh".to_owned())),
+        ("refresh", set.blocks_refreshes.then(|| "block".to_owned())),
+        ("target-capture-schema", set.target_capture_schema.clone()),
+    ];
+    let statements = set.statements.iter().map(|statement| format!("{} {}", statement.when.option(), statement.sql()));
+    let valued = valued.into_iter().filter_map(|(option, value)| Some(format!("--{option} {}", value?)));
+    valued.chain(set.fire_triggers.then(|| "--fire-triggers".to_owned())).chain(statements).collect()
 }

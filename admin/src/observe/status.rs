@@ -1,6 +1,6 @@
 //! The state of every set in a control database, and of the Captures that feed them.
 
-use super::options::options;
+use super::options::{options, set_options};
 use crate::context::Control;
 use crate::define::set::copies;
 use capply_capture::{Backlog, backlog};
@@ -54,6 +54,8 @@ pub struct SetStatus {
     /// Until retention pruning takes that change. `None` if nothing waits, or the set is held.
     pub seconds_until_gap: Option<f64>,
     pub held: bool,
+    /// As `set alter` takes them.
+    pub options: Vec<String>,
     pub error: Option<String>,
     pub members: Vec<MemberStatus>,
 }
@@ -157,7 +159,10 @@ fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &Copi
             () if members.iter().any(|member| matches!(member.state, MemberState::New | MemberState::Loaded)) => {
                 "loading"
             }
-            () if lag_seconds > Some(source.lag_limit() + 60.0 * f64::from(set.sleep_minutes)) => "behind",
+            () if set.timing.event.is_some() && set.timing.every.is_zero() => "replicating",
+            () if lag_seconds > Some(source.lag_limit() + (set.timing.every + set.timing.delay).as_secs_f64()) => {
+                "behind"
+            }
             () => "replicating",
         },
         running,
@@ -165,6 +170,7 @@ fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &Copi
         lag_seconds,
         seconds_until_gap,
         held,
+        options: set_options(set),
         error: error.map(|error| error.to_string()),
         members: members.iter().map(member_status).collect(),
     })

@@ -2,6 +2,7 @@
 
 use crate::context::Control;
 use crate::define::set;
+use capply_sql::control::event::{self, Stage};
 use capply_sql::control::signal::Marker;
 use capply_sql::control::subscription::{self, MemberState, Set};
 use capply_sql::control::{Keeper, Schema, foreign, lease, problem, registration};
@@ -33,12 +34,60 @@ pub fn wait(servers: &Servers, control: &mut Control, sets: &[Set], timeout: Dur
         refreshed.extend(uncaptured.clone().next().map(|_| set.clone()));
         requests.extend(uncaptured.flat_map(|member| member.request_reload(&control.schema, &set.id)));
     }
-    if refreshed.is_empty() {
-        return Ok(());
+    if !refreshed.is_empty() {
+        control.db.commit_all(requests)?;
+        refreshed.iter().for_each(|set| set::nudge(servers, set));
+        await_sets(servers, control, &refreshed, deadline)?;
     }
-    control.db.commit_all(requests)?;
-    refreshed.iter().for_each(|set| set::nudge(servers, set));
-    await_sets(servers, control, &refreshed, deadline)
+    for target in sets
+        .iter()
+        .map(|set| servers.named(&set.target_server))
+        .filter(|target| target.as_ref().is_ok_and(|target| target.dialect().writes_files()))
+    {
+        target?.connect()?.publish(true)?;
+    }
+    Ok(())
+}
+
+/// Waits until the sets stand at the cut of the last event of that name.
+pub fn for_event(control: &mut Control, sets: &[Set], name: &str, timeout: Duration) -> Result<()> {
+    let (Control { db, schema, .. }, deadline) = (control, Instant::now() + timeout);
+    if sets.is_empty() {
+        return Err(Error::setup(format!("that set does not wait for event {name}"), "see `capply set show`"));
+    }
+    for set in sets {
+        let awaited = event::list(&mut **db, schema, &set.id, name)?.pop();
+        let time = awaited
+            .ok_or_else(|| Error::setup(format!("event {name} has not been posted"), "run `capply event post`"))?
+            .time;
+        let failures = problem::read(&mut **db, schema, &set.id.job())?.map_or(0, |problem| problem.attempts);
+        loop {
+            let stage = event::list(&mut **db, schema, &set.id, name)?
+                .into_iter()
+                .find(|event| event.time == time)
+                .map(|event| event.stage);
+            let error = match (stage, problem::read(&mut **db, schema, &set.id.job())?) {
+                (Some(Stage::Done), _) => break,
+                (Some(Stage::Missed), _) => Error::setup(
+                    "it was already beyond the event's cut",
+                    "post an event before the set runs past its cut",
+                ),
+                (_, Some(problem)) if problem.error.is_lasting() && problem.attempts >= failures + FRESH_FAILURES => {
+                    problem.error
+                }
+                _ if Instant::now() > deadline => Error::setup(
+                    format!("timed out waiting for event {name}"),
+                    "see that Capture and Apply are running, or give a longer --timeout",
+                ),
+                _ => {
+                    std::thread::sleep(Duration::from_millis(50));
+                    continue;
+                }
+            };
+            return Err(error.context(format_args!("set {}", set.id)));
+        }
+    }
+    Ok(())
 }
 
 fn await_sets(servers: &Servers, control: &mut Control, sets: &[Set], deadline: Instant) -> Result<()> {
@@ -129,6 +178,9 @@ fn explain(control: &mut Control, set: &Set, goal: &mut Goal) -> Result<Error> {
         }
     }
     Ok(match lease::is_held(&mut *control.db, &control.schema, &set.id.job())? {
+        true if set.timing.event.is_some() => {
+            Error::setup("it waits for its event", "run `capply event post`, and `capply wait --event`")
+        }
         true => Error::setup("it is still loading or catching up", "see `capply status`, or give a longer --timeout"),
         false => Error::setup("no Apply is running it", "run `capply apply`"),
     })

@@ -115,8 +115,7 @@ impl Comparer<'_> {
                         watch.lock().expect("no holder panics").note(members, diff, &piece);
                         Ok(())
                     };
-                    feed.follow(Until { goal: None, refresh: None, change: None }, Duration::ZERO, stop, &mut note)
-                        .inspect_err(|_| stop.request())
+                    feed.follow(Until::default(), Duration::ZERO, stop, &mut note).inspect_err(|_| stop.request())
                 });
                 let compared = run.all_ranges(source, &mut target);
                 stop.request();
@@ -225,6 +224,7 @@ impl Run<'_> {
             failpoint("compare.before_repair");
             let held = progress::checkpoint(target.move_to(Default::default())?, set)?;
             self.await_watch(held.position)?;
+            self.members.stamp_after(held.position, jiff::Timestamp::now());
         }
         let watch = self.watch.lock().expect("no holder panics");
         found.unsettled +=
@@ -248,7 +248,7 @@ impl Run<'_> {
         if !repairs {
             return Ok(found);
         }
-        let piece = differences.into_piece(self.members, 0);
+        let piece = differences.into_piece(self.members, 0)?;
         target.write_changes(
             &piece,
             &piece.changes,

@@ -3,19 +3,20 @@
 //! No read relies on a snapshot. Each is checked afterwards instead, so rows that were pruned or deleted are a gap and
 //! never a silence.
 
-use super::Piece;
 use super::cursor::{Chunks, Cursor, Outlook, Portion, Synchpoints};
 use super::joining::{self, Joining};
-use super::sequence::Sequence;
+use super::sequence::{Sequence, Steps, Units};
+use super::{Cut, Piece};
 use crate::member::Members;
+use crate::statements;
 use capply_sql::control::progress::{Checkpoint, TableCopy};
-use capply_sql::control::shape::COMMITSEQ;
-use capply_sql::control::subscription::Set;
-use capply_sql::control::{Schema, chunk, registration};
+
+use capply_sql::control::subscription::{Set, TargetKind};
+use capply_sql::control::{Schema, chunk, registration, unit};
 use capply_sql::data::Position;
 use capply_sql::engine::{Session, Step};
-use capply_sql::{Error, Result, Stop, failpoint, sql};
-use foldhash::HashMap;
+use capply_sql::{Error, Result, Stop, failpoint};
+
 use std::time::{Duration, Instant};
 
 /// How often to look without being woken, and to move a set past chunks that hold nothing of its own.
@@ -23,9 +24,11 @@ const POLL: Duration = Duration::from_secs(1);
 /// Verifying takes at most one part in this many of the feed's time.
 const VERIFY_SHARE: u32 = 300;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Until {
     pub goal: Option<Position>,
+    /// Set for the cycles of the set itself, which keep to its timing and run its statements.
+    pub cut: Option<Cut>,
     /// A member is then due to be loaded again, which takes a new attempt.
     pub refresh: Option<Instant>,
     /// So does a change of a table that has waited for this log offset.
@@ -85,7 +88,7 @@ impl<'a> Changes<'a> {
     /// nothing to do shows that it is well.
     pub fn follow(
         mut self,
-        Until { goal, refresh, change }: Until,
+        Until { goal, cut, refresh, change }: Until,
         delay: Duration,
         stop: &Stop,
         send: &mut dyn FnMut(Piece) -> Result<()>,
@@ -93,11 +96,25 @@ impl<'a> Changes<'a> {
         let channel = chunk::channel(self.schema);
         let (mut sent, mut last_sent) = (None, Instant::now());
         loop {
-            let Outlook { is_drained, is_notable } = self.cursor.look_ahead(&mut *self.db)?;
+            let Outlook { mut is_drained, is_notable } = self.cursor.look_ahead(&mut *self.db)?;
             if is_notable || Instant::now() >= self.next_verification {
                 self.verify()?;
             }
-            let mut piece = self.read()?;
+            let (mut units, mut ceiling) = (None, None);
+            if let Some((mut cut, through)) = cut.zip(self.cursor.chosen_through()) {
+                let timing = &self.set.timing;
+                let delayed =
+                    (!timing.delay.is_zero()).then(|| self.db.now().map(|now| now - timing.delay)).transpose()?;
+                cut.time = cut.time.into_iter().chain(delayed).min();
+                units = cut.needs_times(timing).then(|| self.units(through)).transpose()?;
+                ceiling = cut.ceiling(timing, units.as_ref().unwrap_or(&Units::default()), through);
+            }
+            if let Some(ceiling) = ceiling {
+                let taken = units.iter().flatten().filter(|(commit, _)| **commit <= ceiling.position);
+                self.cursor.cut(ceiling.position, taken.map(|(_, unit)| unit.time).max());
+                is_drained = !ceiling.is_passable;
+            }
+            let mut piece = self.read(units, ceiling.map(|ceiling| ceiling.position), cut.is_some())?;
             let (is_whole, reached) = (self.cursor.is_between_transactions(), self.cursor.reached());
             let is_done = is_whole && goal.is_some_and(|goal| is_drained || reached.position >= goal);
             let is_owed = match sent {
@@ -143,25 +160,46 @@ impl<'a> Changes<'a> {
     }
 
     /// Reads the rows that the cursor has chosen, and moves past them.
-    fn read(&mut self) -> Result<Piece> {
+    fn read(&mut self, units: Option<Units>, ceiling: Option<Position>, is_cycle: bool) -> Result<Piece> {
         let (members, portions) = (self.members, self.cursor.portions(&self.joinings));
-        let step = self.small_steps.filter(|steps| Instant::now() < steps.until).map(|steps| steps.changes);
-        let is_placed = |portion: &Portion| {
-            let joining = &self.joinings[portion.joining];
-            portion.floor.is_some() || joining.snapshot.is_some() || joining.is_overlapping()
+        let (through, reached) = (self.cursor.chosen_through().unwrap_or_default(), self.cursor.reached().position);
+        let member_of = |joining: &Joining| &members.list[joining.member];
+        let is_total = |joining: &Joining| member_of(joining).definition.kind == TargetKind::ChangeAggregate;
+        let joinings = || portions.iter().map(|portion| &self.joinings[portion.joining]);
+        // Totals are of the whole piece, so it cannot be committed in parts.
+        let stops = if joinings().any(is_total) {
+            Steps::default()
+        } else {
+            Steps {
+                changes: self.small_steps.filter(|steps| Instant::now() < steps.until).map(|steps| steps.changes),
+                transactions: Some(self.set.timing.commit_count as usize).filter(|&count| count > 0),
+            }
         };
-        let with_commit = step.is_some() || portions.iter().any(is_placed);
-        let is_counted_apart =
-            |portion: &Portion, member: usize| portion.rows.is_some() && members.list[member].selection.is_filtered();
+        let needs_units = joinings().any(|joining| joining.snapshot.is_some() || member_of(joining).is_stamped());
+        let with_commit = needs_units
+            || stops != Steps::default()
+            || ceiling.is_some()
+            || joinings().any(Joining::is_overlapping)
+            || portions.iter().any(|portion| portion.floor.is_some());
+        let is_counted_apart = |portion: &Portion, joining: &Joining| {
+            portion.rows.is_some() && (member_of(joining).selection.is_filtered() || is_total(joining))
+        };
+        let (ceiling, floor) =
+            (ceiling.unwrap_or(through), |portion: &Portion| portion.floor.unwrap_or_default().max(reached));
         let mut steps = Vec::new();
-        for portion in &portions {
-            let place = self.joinings[portion.joining].member;
-            let member = &members.list[place];
-            steps.push(Step::Read(member.changes_query(self.schema, portion.stretch, with_commit)));
+        for (portion, joining) in portions.iter().zip(joinings()) {
+            let member = member_of(joining);
+            steps.push(Step::Read(match is_total(joining) {
+                true => member.totals_query(self.schema, portion.stretch, (floor(portion), ceiling)).into(),
+                false => member.changes_query(self.schema, portion.stretch, with_commit),
+            }));
             // Rows that are there afterwards were there for the read.
             steps.extend(
-                is_counted_apart(portion, place).then(|| member.count_query(self.schema, portion.stretch).into()),
+                is_counted_apart(portion, joining).then(|| member.count_query(self.schema, portion.stretch).into()),
             );
+        }
+        if is_cycle && !steps.is_empty() && self.cursor.is_between_transactions() {
+            statements::run_at_source(&mut *self.db, self.set)?;
         }
         if !steps.is_empty() {
             failpoint("apply.before_read");
@@ -179,8 +217,10 @@ impl<'a> Changes<'a> {
         {
             return Err(Error::stale("a source table has changed"));
         }
-        let skipping = portions.iter().find(|portion| self.joinings[portion.joining].snapshot.is_some());
-        let transactions = skipping.map(|portion| self.transactions(portion.stretch.commits)).transpose()?;
+        let units = match units {
+            None if needs_units => self.units(through)?,
+            units => units.unwrap_or_default(),
+        };
         if portions.iter().any(|portion| portion.rows.is_none()) {
             self.verify()?;
         }
@@ -188,11 +228,12 @@ impl<'a> Changes<'a> {
             .as_slice()
             .iter()
             .fold((0, 0), |(rows, bytes), reply| (rows + reply.batch.len(), bytes + reply.batch.size()));
-        let mut sequence = Sequence::new(members, rows, with_commit, transactions.unwrap_or_default());
+        let mut sequence = Sequence::new(members, rows, with_commit, &units, ceiling);
         for portion in &portions {
             let (place, mut reply) = (self.joinings[portion.joining].member, || replies.next().unwrap_or_default());
             let batch = reply().batch;
-            let found = if is_counted_apart(portion, place) { reply().rows[0].get()? } else { batch.len() as u64 };
+            let joining = &self.joinings[portion.joining];
+            let found = if is_counted_apart(portion, joining) { reply().rows[0].get()? } else { batch.len() as u64 };
             if let Some(rows) = portion.rows.filter(|&rows| rows != found) {
                 self.verify()?;
                 let (member, table) = (&members.list[place], &members.list[place].table().name);
@@ -200,9 +241,13 @@ impl<'a> Changes<'a> {
                     member.gap(format_args!("the CD table of {table} holds {found} rows where Capture wrote {rows}"))
                 );
             }
-            sequence.add(&self.joinings[portion.joining], portion.floor, batch)?;
+            if is_total(joining) {
+                sequence.add_totals(place, floor(portion), batch)
+            } else {
+                sequence.add(joining, portion.floor, batch)
+            }?;
         }
-        let mut piece = sequence.into_piece(step, |commit| self.cursor.checkpoint(commit));
+        let mut piece = sequence.into_piece(stops, |commit| self.cursor.checkpoint(commit));
         piece.overlapping =
             self.joinings.iter().filter(|joining| joining.is_overlapping()).map(|joining| joining.member).collect();
         self.cursor.pass(bytes);
@@ -218,14 +263,18 @@ impl<'a> Changes<'a> {
         error.context("the source cannot evaluate a filter or a computed column").fix(remedy)
     }
 
-    /// The id of each transaction in the range.
-    fn transactions(&mut self, (after, through): (Position, Position)) -> Result<HashMap<Position, u32>> {
-        let query = format!(
-            "SELECT {COMMITSEQ}, IBMSNAP_UOWID FROM ASN.IBMSNAP_UOW WHERE {COMMITSEQ} > ? AND {COMMITSEQ} <= ?"
-        );
-        let batch = self.db.run(&[Step::Read(sql!(self.schema.sql(&query), after, through))])?.remove(0).batch;
-        let cell = |row, column| super::sequence::payload(self.schema.dialect(), &batch, row, column);
-        let entry = |row| Some((Position::from_bytes(cell(row, 0))?, u32::from_be_bytes(*cell(row, 1).last_chunk()?)));
-        Ok((0..batch.len()).filter_map(entry).collect())
+    /// The transactions from the set's place on.
+    fn units(&mut self, through: Position) -> Result<Units> {
+        let (commits, mut units) = ((self.cursor.reached().position, through), Units::default());
+        let sources = self.joinings.iter().map(|joining| self.members.list[joining.member].registration());
+        let (ccds, others): (Vec<_>, Vec<_>) =
+            sources.partition(|source| source.foreign.as_ref().is_some_and(|habits| habits.is_ccd));
+        for ccd in ccds {
+            units.extend(unit::of_ccd(&mut *self.db, self.schema, &ccd.table, commits)?);
+        }
+        if !others.is_empty() {
+            units.extend(unit::within(&mut *self.db, self.schema, commits)?);
+        }
+        Ok(units)
     }
 }

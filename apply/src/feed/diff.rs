@@ -4,7 +4,7 @@
 //! keys of any kind make no difference. Where the hashes outgrow their room, the rest waits for another pass.
 
 use super::{Piece, Verdict};
-use crate::member::{KeyRange, Member, Members, Standard};
+use crate::member::{KeyRange, Member, Members, Standard, Values};
 use crate::target::Target;
 use capply_sql::data::{Batch, Cell, Operation, Row};
 use capply_sql::engine::Session;
@@ -36,19 +36,29 @@ pub struct Difference {
 
 impl Differences {
     /// Deletes come first and inserts last. So does a row that a filter may keep an update from.
-    pub fn into_piece(mut self, members: &Members, member: usize) -> Piece {
+    pub fn into_piece(mut self, members: &Members, member: usize) -> Result<Piece> {
         let (mut piece, is_guarded) = (Piece::empty(members), members.layouts[member].into.guard.is_some());
-        piece.batches[member] = self.rows;
+        let (records, mut how) =
+            (members.list[member].definition.kind.records_changes(), vec![(Values::All, "U"); self.rows.len()]);
+        for &Difference { operation, row, .. } in &self.list {
+            how[row as usize] = (
+                if records && operation == Operation::Delete { Values::OnlyKey } else { Values::All },
+                operation.code(),
+            );
+        }
+        (piece.batches[member], piece.has_unsent) =
+            (members.stamp_all(&members.list[member], self.rows, how.into_iter())?, records);
         self.list.sort_by_key(|difference| std::cmp::Reverse(difference.operation as u8));
         for Difference { operation, row, .. } in self.list {
             let verdict = match operation {
+                Operation::Delete if records => Verdict::Update,
                 Operation::Delete => Verdict::Delete,
                 Operation::Update if !is_guarded => Verdict::Update,
                 _ => Verdict::Insert,
             };
             piece.take(members, member, row, verdict);
         }
-        piece
+        Ok(piece)
     }
 }
 

@@ -4,10 +4,12 @@ pub mod changes;
 mod cursor;
 pub mod diff;
 mod joining;
+mod limits;
 mod sequence;
 pub mod table;
 mod verdict;
 
+pub use limits::Cut;
 pub use verdict::Verdict;
 
 use crate::member::Members;
@@ -37,6 +39,8 @@ pub struct Piece {
     pub arrivals: Vec<Arrival>,
     /// The members whose loads may already hold these changes.
     pub overlapping: Vec<usize>,
+    /// The statement of each truncate that has one of its own, by member and row.
+    pub sweeps: Vec<((usize, u32), String)>,
 }
 
 /// A loaded member's step towards being synchronised.

@@ -2,8 +2,9 @@
 
 use super::joining::Joining;
 use super::{Piece, Verdict};
-use crate::member::{Members, Trailer};
+use crate::member::{Member, Members, Moment, Trailer, Values};
 use capply_sql::control::progress::Checkpoint;
+use capply_sql::control::unit::Unit;
 use capply_sql::data::{Batch, Cell, Position};
 use capply_sql::engine::{Dialect, Image};
 use capply_sql::{Error, Result};
@@ -16,10 +17,22 @@ pub struct Sequence<'a> {
     judged: Vec<Judged>,
     /// The commit and the intent of each, if the rows were read with their commits.
     places: Option<Vec<(Position, Position)>>,
-    /// The id of each transaction, if a member must skip those that its load saw.
-    transactions: HashMap<Position, u32>,
+    /// The transactions, if some member needs to know more of them than their positions.
+    units: &'a Units,
+    /// The last transaction to take.
+    ceiling: Position,
 }
 
+pub type Units = HashMap<Position, Unit>;
+
+/// How much may be committed at once.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Steps {
+    pub changes: Option<usize>,
+    pub transactions: Option<usize>,
+}
+
+#[derive(Clone, Copy)]
 struct Judged {
     /// Its intent, or where to find its place.
     order: u64,
@@ -29,9 +42,9 @@ struct Judged {
 }
 
 impl<'a> Sequence<'a> {
-    pub fn new(members: &'a Members, rows: usize, with_commit: bool, transactions: HashMap<Position, u32>) -> Self {
+    pub fn new(members: &'a Members, rows: usize, with_commit: bool, units: &'a Units, ceiling: Position) -> Self {
         let places = with_commit.then(|| Vec::with_capacity(rows));
-        Self { members, piece: Piece::empty(members), judged: Vec::with_capacity(rows), places, transactions }
+        Self { members, piece: Piece::empty(members), judged: Vec::with_capacity(rows), places, units, ceiling }
     }
 
     /// Takes a member's rows, except those of the transactions up to `floor`.
@@ -40,22 +53,24 @@ impl<'a> Sequence<'a> {
         let (dialect, table) = (member.source_dialect(), &member.table().name);
         let malformed =
             || member.gap(format_args!("a row in the CD table of {table} is damaged, or its UOW row is gone"));
-        let mut verdicts = vec![None; batch.len()];
+        let (mut verdicts, first) = (vec![None; batch.len()], self.judged.len());
         for (row, verdict) in verdicts.iter_mut().enumerate() {
             let cell = |cell| payload(dialect, &batch, row, member.trailer(cell));
             let intent = Position::from_bytes(cell(Trailer::Intent)).ok_or_else(malformed)?;
             let mut order = intent.offset;
             if let Some(places) = &mut self.places {
                 let commit = Position::from_bytes(cell(Trailer::Commit)).ok_or_else(malformed)?;
-                if Some(commit) <= floor {
+                if Some(commit) <= floor || commit > self.ceiling {
                     continue;
                 }
                 if let Some(snapshot) = &joining.snapshot
-                    && snapshot.sees(*self.transactions.get(&commit).ok_or_else(malformed)?)
+                    && snapshot.sees(u32::from_be_bytes(
+                        *self.units.get(&commit).and_then(|unit| unit.id.last_chunk()).ok_or_else(malformed)?,
+                    ))
                 {
                     continue;
                 }
-                if member.layout.into.is_keyless() && joining.may_hold(commit) {
+                if member.selection.is_keyless && joining.may_hold(commit) {
                     let cause = format!(
                         "{table} has no key and changed while it was loaded, so the load may or may not hold those changes"
                     );
@@ -82,27 +97,91 @@ impl<'a> Sequence<'a> {
                 verdict,
             }));
         }
-        self.piece.batches[joining.member] = member.convert(batch, |row| verdicts[row])?;
+        let batch = member.convert(batch, |row| verdicts[row])?;
+        self.piece.batches[joining.member] =
+            if member.is_stamped() { self.stamp(member, &batch, first).ok_or_else(malformed)?? } else { batch };
         Ok(())
     }
 
-    /// With a `step`, the piece has a stop at the end of a transaction after each so many changes.
-    pub fn into_piece(self, step: Option<usize>, checkpoint: impl Fn(Position) -> Checkpoint) -> Piece {
+    /// Stamps the rows that were judged from `first` on. `None` if a transaction is not known.
+    fn stamp(&mut self, member: &Member, rows: &Batch, first: usize) -> Option<Result<Batch>> {
+        let (kind, into, mut stamped) = (member.definition.kind, &member.layout.into, member.stamped_batch(rows));
+        for judged in self.judged.split_off(first) {
+            let ((commit, intent), row) = (self.places.as_ref()?[judged.order as usize], judged.row as usize);
+            let moment = Moment { commit, intent, operation: "U", unit: Some(self.units.get(&commit)?), since: None };
+            let moves = || rows.framed(row, into.key_cells(Image::New)) != rows.framed(row, into.key_cells(Image::Old));
+            let forms: &[_] = match judged.verdict {
+                verdict if !kind.records_changes() => &[(verdict, Values::All, "U")],
+                Verdict::Keep | Verdict::KeepAll => &[],
+                Verdict::Truncate if kind.is_condensed() => &[(Verdict::Truncate, Values::Nothing, "T")],
+                Verdict::Truncate => &[(Verdict::Insert, Values::Nothing, "T")],
+                Verdict::Insert => &[(Verdict::Insert, Values::All, "I")],
+                Verdict::Delete => &[(Verdict::Insert, Values::All, "D")],
+                _ if kind.is_condensed() && moves() => {
+                    &[(Verdict::Insert, Values::Moved, "D"), (Verdict::Insert, Values::All, "I")]
+                }
+                _ => &[(Verdict::Insert, Values::All, "U")],
+            };
+            for &(verdict, values, operation) in forms {
+                let row = match member.stamp(&mut stamped, (rows, row), values, &Moment { operation, ..moment }) {
+                    Ok(row) => row,
+                    Err(error) => return Some(Err(error)),
+                };
+                self.piece.sweeps.extend(
+                    (verdict == Verdict::Truncate && kind.records_changes())
+                        .then(|| ((judged.member, row), member.sweep(&moment))),
+                );
+                self.judged.push(Judged { row, verdict, ..judged });
+            }
+        }
+        Some(Ok(stamped))
+    }
+
+    /// Takes the totals of a member's changes after `floor`. They go last.
+    pub fn add_totals(&mut self, place: usize, floor: Position, totals: Batch) -> Result<()> {
+        let (member, places) = (&self.members.list[place], self.places.as_mut().expect("stamps need places"));
+        let units = || {
+            self.units.iter().filter(|(commit, _)| floor < **commit && **commit <= self.ceiling).map(|(_, unit)| unit)
+        };
+        let moment = Moment {
+            commit: self.ceiling,
+            intent: Position::ZERO,
+            operation: "I",
+            unit: units().max_by_key(|unit| unit.time),
+            since: units().map(|unit| unit.time).min(),
+        };
+        let totals = member.convert(totals, |_| Some(Verdict::Insert))?;
+        let mut stamped = member.stamped_batch(&totals);
+        for row in 0..totals.len() {
+            let row = member.stamp(&mut stamped, (&totals, row), Values::All, &moment)?;
+            self.judged.push(Judged { order: places.len() as u64, member: place, row, verdict: Verdict::Insert });
+            places.push((self.ceiling, Position { epoch: u64::MAX, offset: row.into() }));
+        }
+        self.piece.batches[place] = stamped;
+        Ok(())
+    }
+
+    /// The piece has a stop at the end of a transaction after each step.
+    pub fn into_piece(self, steps: Steps, checkpoint: impl Fn(Position) -> Checkpoint) -> Piece {
         let Self { members, mut piece, mut judged, places, .. } = self;
         match &places {
             Some(places) => judged.sort_by_key(|judged| places[judged.order as usize]),
             None => judged.sort_by_key(|judged| judged.order),
         }
-        let commit = |judged: &Judged| step.and(places.as_ref()).map(|places| places[judged.order as usize].0);
+        let commit = |judged: &Judged| {
+            places.as_ref().filter(|_| steps != Steps::default()).map(|places| places[judged.order as usize].0)
+        };
         piece.changes.reserve(judged.len());
-        let mut previous = None;
+        let (mut previous, mut transactions) = (None, 0);
         for transaction in judged.chunk_by_mut(|a, b| commit(a) == commit(b)) {
             let pending = piece.changes.len() - piece.stops.last().map_or(0, |&(at, _)| at);
-            if let Some((ended, step)) = previous.zip(step)
-                && pending + transaction.len() > step
-            {
+            let is_full = steps.changes.is_some_and(|most| pending + transaction.len() > most)
+                || steps.transactions == Some(transactions);
+            if let Some(ended) = previous.filter(|_| is_full) {
                 piece.stops.push((piece.changes.len(), checkpoint(ended)));
+                transactions = 0;
             }
+            transactions += 1;
             previous = commit(&transaction[0]);
             // One statement may truncate parents and children. Apart, the children must go first.
             let are_truncates = |a: &Judged, b: &Judged| [a.verdict, b.verdict] == [Verdict::Truncate; 2];

@@ -2,7 +2,7 @@
 
 use super::verdict::push_key;
 use super::{Change, Piece, Verdict};
-use crate::member::{Member, Members};
+use crate::member::{Member, Members, Values};
 use crate::pipe::piece_bytes;
 use capply_sql::Result;
 use capply_sql::data::{Batch, Operation};
@@ -24,7 +24,11 @@ pub fn read(
         (0..batch.len()).try_for_each(|row| compiled.check_key(&batch, row))?;
         piece.changes = rows.clone().map(|row| Change { member, row, operation: Operation::Insert }).collect();
         piece.overlapping.extend(compiled.load_overlaps().then_some(member));
-        piece.batches[member] = compiled.convert(batch, |_| Some(Verdict::Insert))?;
+        piece.batches[member] = members.stamp_all(
+            compiled,
+            compiled.convert(batch, |_| Some(Verdict::Insert))?,
+            rows.clone().map(|_| (Values::All, "I")),
+        )?;
         if let Some(ledger) = compiled.scope.owned {
             let key = compiled.layout.into.key_cells(Image::New);
             rows.for_each(|row| piece.list(ledger, Operation::Insert, Some((member, row, key.clone()))));

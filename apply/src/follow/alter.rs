@@ -59,10 +59,16 @@ pub fn loosen(
             );
         }
     }
-    for (added, column) in new.columns.iter().skip(old.columns.len()).zip(hop.added()) {
+    for (added, column) in new
+        .columns
+        .iter()
+        .skip(old.columns.len())
+        .filter_map(|added| Some((added, hop.added().find(|column| hop.is_fed_by(added, column))?)))
+    {
         let Some(typed) = source.and_then(|source| source.column(&column.name)) else { continue };
         let wanted = target_column(typed, &added.target, [hop.from, to], Usage::Stored);
-        let value = first_value(hop, column, typed, &wanted)?;
+        // What has been recorded stays as it was.
+        let value = if new.kind.is_condensed() { first_value(hop, column, typed, &wanted)? } else { Value::Null };
         let is_the_users = target.column(&added.target).is_some()
             && old.columns.iter().all(|had| had.target != added.target)
             && !was_dropped(hop, &added.target);

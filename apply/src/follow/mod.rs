@@ -13,7 +13,7 @@ pub use alter::rename_in_scope;
 
 use capply_sql::control::progress::{self, TableCopy};
 use capply_sql::control::registration::{Registration, Registrations};
-use capply_sql::control::subscription::{Member, MemberState, OnChange, Set};
+use capply_sql::control::subscription::{Member, MemberState, OnChange, Set, TargetKind};
 use capply_sql::control::trace::{self, Level};
 use capply_sql::control::{Schema, readers};
 use capply_sql::data::{Kind, Table, quote};
@@ -200,6 +200,7 @@ impl Follower<'_> {
         let (mut rest, mut statements, table) = (member.clone(), Vec::new(), target.name.quoted());
         // The rows that a filter has kept, or kept changes from, may hold NULL for good.
         let may_require = member.on_change != OnChange::Ignore
+            && matches!(member.kind, TargetKind::Copy | TargetKind::PointInTime)
             && !member.filters.leave_rows_behind()
             && !is_new
             && !hop.to.capabilities().bounded_log;

@@ -4,7 +4,7 @@ use crate::member::Expression;
 use crate::member::define::carry_name;
 use capply_sql::Result;
 use capply_sql::control::shape::{ShapeColumn, Version, before_image};
-use capply_sql::control::subscription::{ColumnKind, Member, MemberColumn, OnChange};
+use capply_sql::control::subscription::{ColumnKind, Member, MemberColumn, OnChange, TargetKind};
 use capply_sql::data::{Column, Table, TableName, quote, shorten};
 use capply_sql::engine::Dialect;
 
@@ -63,6 +63,15 @@ impl Hop<'_> {
                 expression: quote(&column.name),
                 is_key: false,
             });
+            if member.kind == TargetKind::Audit {
+                let image = before_image(self.prefix, &column.name, self.from);
+                reworded.columns.push(MemberColumn {
+                    target: self.carry(&image),
+                    kind: ColumnKind::Before,
+                    expression: quote(&image),
+                    is_key: false,
+                });
+            }
         }
         for (was, now) in before.columns.iter().zip(&reworded.columns) {
             for (old, new) in [(&before.types, &mut reworded.types), (&before.masks, &mut reworded.masks)] {

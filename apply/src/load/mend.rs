@@ -29,12 +29,12 @@ impl Loader<'_> {
             diff.most_found = self.step.unwrap_or(diff.most_found);
             let rows = source.size(member.table())?.rows;
             for range in member.key_ranges(source, rows)? {
-                diff.run(source, target, range, &mut |rows| self.count(rows), &mut |target, differences| {
-                    let mut piece = differences.into_piece(self.members, place);
+                diff.run(source, target, range, &mut |rows| self.count(place, rows), &mut |target, differences| {
+                    let mut piece = differences.into_piece(self.members, place)?;
                     piece.overlapping.extend(member.load_overlaps().then_some(place));
                     target.write_differences(&piece)?;
                     uncommitted += piece.changes.len().max(piece.batches[place].size() / 160);
-                    if uncommitted >= diff.most_found || must_not_linger {
+                    if (uncommitted >= diff.most_found || must_not_linger) && self.attempt.set.statements.is_empty() {
                         uncommitted = 0;
                         target.move_to(position)?;
                         target.commit(

@@ -4,6 +4,7 @@
 //! rows, which changes it already has. A member counts as loaded only when the control database says so too; after a
 //! crash before that, the load is simply done again over rows that the target knows are ours.
 
+mod history;
 mod mend;
 mod room;
 mod source;
@@ -14,17 +15,18 @@ use crate::member::{Members, refuse_rows};
 use crate::pipe::{first_cause, pipe};
 use crate::plan::Method;
 use crate::schedule::LoadProgress;
+use crate::statements::{self, Bracket, Counts};
 use crate::target::{Target, indexes};
-use capply_sql::control::Schema;
 use capply_sql::control::progress::{self, Checkpoint, Fence, TableCopy};
 use capply_sql::control::subscription::{Existing, Member, MemberState};
+use capply_sql::control::{Schema, registration};
 use capply_sql::data::TableName;
 use capply_sql::engine::Session;
 use capply_sql::{Error, Link, Result, Stop, failpoint};
 use foldhash::HashMap;
+use history::Continuity;
 use itertools::Itertools;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 const MOST_STREAMS: usize = 4;
 const RESUMABLE_ROWS: u64 = 100_000;
@@ -44,11 +46,14 @@ pub struct Loader<'a> {
     kept: Vec<usize>,
     /// The copied members that stay where they are in the stream, as it holds news of rows that the source has lost.
     replayed: HashMap<usize, TableCopy>,
+    /// The histories that need nothing, and those of the other members that go on after a hole.
+    whole: Vec<usize>,
+    holes: Vec<usize>,
     /// The set's other members follow their changes meanwhile.
     is_beside: bool,
     /// How many rows the target's log takes at once.
     step: Option<usize>,
-    rows_done: AtomicU64,
+    rows_done: Mutex<Counts>,
     rows_expected: u64,
 }
 
@@ -70,9 +75,32 @@ impl<'a> Loader<'a> {
         mut can_replay: impl FnMut(usize, &TableCopy) -> Result<bool>,
     ) -> Result<Option<Self>> {
         let new = (0..members.list.len()).filter(|&place| members.list[place].definition.state == MemberState::New);
+        let (mut starting, mut whole, mut holes) = (Vec::new(), Vec::new(), Vec::new());
+        for place in new.clone() {
+            let member = &members.list[place];
+            let continuity = member
+                .definition
+                .kind
+                .is_history()
+                .then(|| {
+                    history::continuity(member, copies.get(&member.target.name), target, |copy| can_replay(place, copy))
+                })
+                .transpose()?;
+            holes.extend((continuity == Some(Continuity::Broken)).then_some(place));
+            if continuity == Some(Continuity::Whole) { &mut whole } else { &mut starting }.push(place);
+        }
         let (kept, copied): (Vec<_>, Vec<_>) =
-            new.partition(|&place| members.list[place].definition.existing.is_taken());
-        let (mut occupied, mut has_readers, mut replayed) = (Vec::new(), false, HashMap::default());
+            starting.into_iter().partition(|&place| members.list[place].definition.skips_load());
+        // Rows that are only ever added cannot be taken back, and statements are promised the load's transaction.
+        let is_for_good = |place: &usize| {
+            holes.contains(place)
+                || !(members.list[*place].definition.is_captured()
+                    || members.list[*place].definition.kind.is_condensed())
+        };
+        let mut has_readers = copied.iter().chain(&kept).any(is_for_good)
+            || attempt.target.dialect().writes_files()
+            || Bracket::new(attempt.set, members, true).is_some();
+        let (mut occupied, mut replayed) = (Vec::new(), HashMap::default());
         let mut mended = Vec::new();
         let is_mendable =
             |&place: &usize| mend::is_mendable(&members.list[place]) && !source::needs_lock(&members.list[place]);
@@ -91,20 +119,25 @@ impl<'a> Loader<'a> {
                 let cause = format!("{} needs a load, and its DISABLE_REFRESH forbids one", member.definition.source);
                 return Err(Error::setup(cause, "set that column of IBMSNAP_REGISTER to 0").about(&member.target.name));
             }
-            let keeps = is_captured && member.definition.filters.keep_rows() && !member.layout.into.is_keyless();
+            let kind = member.definition.kind;
+            let keeps = is_captured
+                && !kind.records_changes()
+                && member.definition.filters.keep_rows()
+                && !member.layout.into.is_keyless();
             if let Some(copy) = copy.filter(|copy| {
                 keeps && copy.loaded && !copy.has_gap && copy.view_hash == member.selection.origin.view_hash()
             }) && can_replay(place, copy)?
             {
                 replayed.insert(place, copy.clone());
             }
-            if !target.has_rows(&member.target)? {
+            if is_for_good(&place) || !target.has_rows(&member.target)? {
                 continue;
             }
             if copy.is_none() && member.definition.existing == Existing::Refuse {
                 return Err(refuse_rows(&member.target.name));
             }
-            if may_mend && is_mendable(&place) {
+            // Only the diff spares the deleted rows of a CCD table.
+            if kind.is_condensed() && (kind.records_changes() || (may_mend && is_mendable(&place))) {
                 mended.push(place);
                 continue;
             }
@@ -121,8 +154,11 @@ impl<'a> Loader<'a> {
             has_readers |= copy.is_none_or(|copy| copy.loaded) || member.scope.removable.is_some();
             occupied.push(place);
         }
-        let is_needed = !(copied.is_empty() && kept.is_empty());
-        Ok(is_needed.then(|| Self {
+        let rows_done = Mutex::new(new.map(|place| (place, [0; 3])).collect::<Counts>());
+        let is_needed = !(copied.is_empty() && kept.is_empty() && whole.is_empty());
+        Ok(is_needed.then_some(Self {
+            whole,
+            holes,
             attempt,
             members,
             fence,
@@ -134,7 +170,7 @@ impl<'a> Loader<'a> {
             has_readers,
             kept,
             replayed,
-            rows_done: AtomicU64::new(0),
+            rows_done,
             rows_expected: 0,
         }))
     }
@@ -143,8 +179,12 @@ impl<'a> Loader<'a> {
     pub fn step_aside(&mut self) -> bool {
         let must_be_alone = self.has_readers && self.attempt.target.dialect().capabilities().single_writer;
         // Those that are not copied anew depend on the changes that the set would pass.
-        self.is_beside =
-            !must_be_alone && self.members.keys_checked.is_none() && self.kept.is_empty() && self.replayed.is_empty();
+        self.is_beside = !must_be_alone
+            && self.members.keys_checked.is_none()
+            && self.kept.is_empty()
+            && self.replayed.is_empty()
+            && self.whole.is_empty()
+            && self.attempt.set.statements.is_empty();
         self.is_beside
     }
 
@@ -153,11 +193,16 @@ impl<'a> Loader<'a> {
     }
 
     pub fn definitions(&self) -> Vec<&'a Member> {
-        self.copied.iter().chain(&self.kept).map(|&place| &self.members.list[place].definition).collect()
+        self.copied
+            .iter()
+            .chain(&self.kept)
+            .chain(&self.whole)
+            .map(|&place| &self.members.list[place].definition)
+            .collect()
     }
 
-    /// Returns the number of rows read.
-    pub fn run(mut self, target: Box<dyn Session>, position: Checkpoint) -> Result<u64> {
+    /// Returns the number of rows read, as inserts.
+    pub fn run(mut self, target: Box<dyn Session>, position: Checkpoint) -> Result<Counts> {
         let (attempt, label) = (self.attempt, self.attempt.label() + " load");
         let (reading, mut link) = (Stop::default(), Link::new(&attempt.source, &attempt.label()));
         let outcome = std::thread::scope(|scope| {
@@ -168,7 +213,7 @@ impl<'a> Loader<'a> {
             watcher.join().expect("the watcher does not panic").and(outcome)
         });
         attempt.show(None);
-        outcome.map(|()| self.rows_done.into_inner())
+        outcome.map(|()| self.counts())
     }
 
     fn target(&self, db: Box<dyn Session>, position: Checkpoint) -> Target<'a> {
@@ -179,8 +224,14 @@ impl<'a> Loader<'a> {
         }
     }
 
-    fn count(&self, rows: u64) {
-        let done = self.rows_done.fetch_add(rows, Ordering::Relaxed) + rows;
+    fn counts(&self) -> Counts {
+        self.rows_done.lock().expect("no holder panics").clone()
+    }
+
+    fn count(&self, member: usize, rows: u64) {
+        let mut counts = self.rows_done.lock().expect("no holder panics");
+        counts.entry(member).or_default()[0] += rows;
+        let done = counts.values().map(|counts| counts[0]).sum();
         self.attempt.show(Some(LoadProgress { done, expected: self.rows_expected.max(done) }));
     }
 
@@ -189,6 +240,18 @@ impl<'a> Loader<'a> {
         let mut source = attempt.source.connect_as(label, &attempt.stop)?;
 
         source.execute_all(source.dialect().use_own_names())?;
+        let (before, has_rows) = (position, !self.copied.is_empty());
+        has_rows.then(|| statements::run_at_source(&mut *source, attempt.set)).transpose()?;
+        let captured = self
+            .definitions()
+            .into_iter()
+            .filter(|member| member.is_captured() && member.kind.records_changes())
+            .cloned()
+            .collect_vec();
+        let captured = (!captured.is_empty())
+            .then(|| registration::captured(&mut *source, &attempt.schema, &captured))
+            .transpose()?;
+        let start = self.members.stamp_after(captured.unwrap_or_default(), source.now()?);
         let (load, mut copies, place) = self.signal(&mut *source)?;
         // A set whose members are all new starts where the source now has it, whatever happened before.
         let position = if self.restarts(self.copied.iter().chain(&self.kept)) {
@@ -210,7 +273,10 @@ impl<'a> Loader<'a> {
             !large.is_empty() && !is_one_transaction && !capabilities.single_writer
         });
 
+        let mut bracket = Bracket::new(attempt.set, self.members, true).filter(|_| has_rows);
+        bracket.iter_mut().try_for_each(|bracket| bracket.open(target.hand_over()?, &self.counts()))?;
         self.mend(&mut *source, &mut target, position)?;
+        self.mark_holes(&mut target)?;
         self.make_room(&mut *source, if self.is_beside { target.open() } else { target.move_to(position) }?)?;
         let target_schema = Schema::asn(attempt.target.dialect());
         let store = |copies: &[TableCopy]| {
@@ -266,6 +332,7 @@ impl<'a> Loader<'a> {
             }
             (copy.loaded, copy.loaded_at) = (true, jiff::Timestamp::now());
         }
+        bracket.iter_mut().try_for_each(|bracket| bracket.close(target.hand_over()?, &self.counts()))?;
         failpoint("load.before_commit");
         let db = target.move_to(position)?;
         // The set goes back for the changes that these members have missed.
@@ -274,7 +341,9 @@ impl<'a> Loader<'a> {
             .then(|| progress::checkpoint(db, &attempt.set.id))
             .transpose()?
             .map(|now| self.fence.rewind(now.position, position));
-        target.commit(rewind.into_iter().flatten().chain(store(&copies)?).collect())?;
+        target.commit(
+            rewind.into_iter().flatten().chain(store(&copies)?).chain(self.history_records(before, start)).collect(),
+        )?;
         failpoint("load.after_commit");
         Ok(())
     }
@@ -290,7 +359,8 @@ impl<'a> Loader<'a> {
     fn slices(&mut self, source: &mut dyn Session) -> Result<(Vec<Slice>, Vec<usize>)> {
         let (mut slices, mut large) = (Vec::new(), Vec::new());
         for &member in &self.copied {
-            let size = source.size(self.members.list[member].table())?;
+            let mut size = source.size(self.members.list[member].table())?;
+            size.slices.retain(|_| !self.members.list[member].definition.kind.is_aggregate());
             self.rows_expected += size.rows;
             if self.mended.contains(&member) {
                 continue;
@@ -345,7 +415,11 @@ impl<'a> Loader<'a> {
             } else {
                 target.write_rows(&piece, &piece.changes)
             }?;
-            self.count(piece.changes.iter().filter(|change| change.member < self.members.list.len()).count() as u64);
+            piece
+                .changes
+                .first()
+                .into_iter()
+                .for_each(|first| self.count(first.member, piece.batches[first.member].len() as u64));
             Ok(())
         })
     }

@@ -31,7 +31,17 @@ impl Loader<'_> {
             let given = if is_captured && schema.is_foreign() { reach(db, list)? } else { None };
             place = given.unwrap_or_default();
             if is_captured && schema.tracks_readers() {
-                place = readers::enrol(db, schema, set, self.restarts(self.copied.iter()), given)?;
+                place = readers::enrol(
+                    db,
+                    schema,
+                    set,
+                    self.restarts(
+                        self.copied
+                            .iter()
+                            .chain(self.kept.iter().filter(|&&place| !list[place].definition.existing.is_taken())),
+                    ),
+                    given,
+                )?;
                 waiting = readers::list(db, schema, Some(set))?;
             }
             for (number, member) in members() {
@@ -100,6 +110,7 @@ impl Loader<'_> {
             let existing = member.definition.existing;
             if !member.definition.is_captured()
                 || existing == Existing::Keep
+                || !member.definition.kind.is_complete()
                 || member.registration().is_self_timed()
                 || self.locks(*place)
             {
@@ -144,7 +155,7 @@ impl Loader<'_> {
 pub(super) fn needs_lock(member: &Member) -> bool {
     member.definition.may_lock
         && member.load_overlaps()
-        && member.layout.into.is_keyless()
+        && member.selection.is_keyless
         && member.source_dialect().lock_out_writers(&member.table().name).is_some()
 }
 

@@ -21,7 +21,9 @@ pub fn map(selection: &Selection, target: &Table, to: &dyn Dialect) -> Result<(V
     if let Some(twice) = pairs.iter().map(|(_, column)| &column.name).duplicates().next() {
         return Err(Error::setup(format!("two columns would both be {twice}"), "name one otherwise, with --rename"));
     }
-    let mut key = pairs.iter().filter(|(selected, _)| selected.is_finder && !selection.is_keyless);
+    let mut key = pairs
+        .iter()
+        .filter(|(selected, _)| selected.is_finder && !selection.is_keyless && selection.kind.is_condensed());
     key.try_for_each(|(selected, column)| check_key(&selected.column, column, target))?;
     if let Some((_, column)) = pairs.iter().find(|(selected, column)| column.generated && selected.carries.is_none()) {
         let cause =
@@ -56,8 +58,11 @@ pub fn map(selection: &Selection, target: &Table, to: &dyn Dialect) -> Result<(V
             _ => (from.neutral_encoding(), to.neutral_encoding()),
         };
         let source = Field { column: selected.column.clone(), encoding: read_as };
-        let loses_blanks =
-            selected.is_finder && !selection.is_keyless && column.pads_blanks && !selected.column.pads_blanks;
+        let loses_blanks = selected.is_finder
+            && !selection.is_keyless
+            && selection.kind.is_condensed()
+            && column.pads_blanks
+            && !selected.column.pads_blanks;
         let route =
             Route { selected: selected.clone(), source, loses_blanks, is_converted: carriage == Carriage::Converted };
         (route, Field { column: column.clone(), encoding: written_as })

@@ -12,7 +12,8 @@ impl Member {
         let Cell::Value(cell) = batch.cell(row, self.trailer(Trailer::Unsent)) else { return Ok(false) };
         let bits = self.selection.origin.dialect.payload(cell).to_vec();
         let is_unsent = |place: usize| bits.get(place / 8).is_some_and(|byte| byte >> (place % 8) & 1 == 1);
-        let needs_whole_row = matches!(verdict, Some(Verdict::Insert | Verdict::Merge));
+        let needs_whole_row =
+            matches!(verdict, Some(Verdict::Insert | Verdict::Merge)) || self.definition.kind.records_changes();
         let carried = self.logged_places.iter().flatten().filter(|_| needs_whole_row);
         let is_dropped = |place| {
             self.registration()
@@ -49,9 +50,10 @@ impl Member {
         }
         let into = &self.layout.into;
         let width = batch.width().min(into.key_cells(Image::Old).end);
-        let mut converted = Batch::new(width);
+        let (mut converted, records) = (Batch::new(width), self.definition.kind.records_changes());
         for row in 0..batch.len() {
-            let [has_new, has_old] = [Image::New, Image::Old].map(|image| verdict(row).is_some_and(|v| v.has(image)));
+            let [has_new, has_old] = [Image::New, Image::Old]
+                .map(|image| verdict(row).is_some_and(|v| v.has(image) || (records && v == Verdict::Delete)));
             for (cell, field) in (0..width).zip((0..self.routes.len()).cycle()) {
                 match batch.cell(row, cell) {
                     _ if !(if cell == field { has_new } else { has_old }) => converted.push(Cell::Null),

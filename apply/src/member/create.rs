@@ -3,6 +3,7 @@
 use super::define::carry_name;
 use super::expression::Expression;
 use super::selection::{Selected, Selection};
+use super::stamp::Stamp;
 use capply_sql::control::subscription::Member;
 use capply_sql::data::{Column, Form, Index, Table, TableName, short_hash, shorten};
 use capply_sql::engine::token::tokens;
@@ -47,7 +48,7 @@ pub fn target_ddl(
         needed.into_iter().unique_by(|text| text.replace('"', "")).map(|text| Ddl::Needed(text, None)).collect_vec();
     let mut taken: HashSet<_> = members.iter().map(|(member, _)| member.target.clone()).collect();
     for &(member, selection) in members {
-        let columns = selection.target_columns(member, to);
+        let columns = [selection.target_columns(member, to), Stamp::columns(member.kind, to)].concat();
         let limit = to.capabilities().name_bytes;
         let names = columns.iter().map(|column| &column.name).chain([&member.target.schema, &member.target.name]);
         refuse_long_names(names, to)?;
@@ -123,7 +124,8 @@ impl Selection {
                 None => target_column(column, target, [self.origin.dialect, to], self.usage(selected)),
                 Some(declared) => Column { declared, ..Column::of_kind(target, column.kind) },
             };
-            Column { not_null: column.not_null, ..typed }
+            // A history has rows that stand for no row of the source.
+            Column { not_null: column.not_null && self.kind.is_condensed(), ..typed }
         };
         self.columns.iter().sorted_by_key(|column| column.place).map(column).collect()
     }
@@ -132,6 +134,7 @@ impl Selection {
         let is_in =
             |index: &Index| index.unique && selected.carries.as_ref().is_some_and(|name| index.columns.contains(name));
         match selected.is_finder {
+            _ if !self.kind.is_condensed() => Usage::Stored,
             true if !self.is_keyless => Usage::Indexed,
             _ if self.origin.named.indexes.iter().any(is_in) => Usage::Indexed,
             true => Usage::Compared,
@@ -142,7 +145,10 @@ impl Selection {
     fn target_key(&self, to: &dyn Dialect) -> Vec<String> {
         let is_deferrable = self.origin.named.indexes.iter().any(|index| index.primary && !index.unique);
         let is_left_to_its_index = is_deferrable && self.origin.dialect.name() == to.name() && self.is_faithful();
-        let key = self.columns.iter().filter(|column| column.is_finder && !self.is_keyless && !is_left_to_its_index);
+        let key = self
+            .columns
+            .iter()
+            .filter(|column| column.is_finder && !self.is_keyless && self.kind.is_condensed() && !is_left_to_its_index);
         key.map(|column| column.target.clone()).collect()
     }
 
@@ -151,7 +157,7 @@ impl Selection {
         let (from, named) = (self.origin.dialect, &self.origin.named);
         let carried = |name: &String| self.carrier(name).map(|column| column.target.clone());
         let columns: Vec<_> = index.columns.iter().map(carried).collect::<Option<_>>()?;
-        if !key.is_empty() && index.unique && columns == key {
+        if !self.kind.is_condensed() || (!key.is_empty() && index.unique && columns == key) {
             return None;
         }
         let mentioned = Expression::of(&tokens(&index.definition, from).ok()?).reads(named, from);

@@ -69,6 +69,10 @@ impl Expression {
         format!("({})", self.text())
     }
 
+    pub(super) fn begins_with(&self, words: &str) -> bool {
+        self.0[0].is(words)
+    }
+
     /// Every token, in runs. A name inside a subquery may be another table's, so only a qualified one is `Column` there.
     pub(super) fn parts<'a>(&'a self, table: &'a Table, dialect: &dyn Dialect) -> Vec<(&'a [Token], Part<'a>)> {
         let (mut parts, mut at, mut subqueries) = (Vec::new(), 0, Vec::new());

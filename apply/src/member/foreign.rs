@@ -101,6 +101,8 @@ impl Member {
                 origin.table.name.quoted()
             )
         };
-        Some(format!("{OPERATION} <> 'D'{}", ends.iter().skip(habits.is_condensed.into()).map(is_last).join("")))
+        ends.push(format!("later.{OPERATION} = 'T'"));
+        ends.retain(|end| !habits.is_condensed || !end.contains(OPERATION));
+        Some(format!("{OPERATION} IN ('I', 'U'){}", ends.iter().skip(habits.is_condensed.into()).map(is_last).join("")))
     }
 }

@@ -149,7 +149,8 @@ impl Member {
     }
 
     fn target_condition(&self, range: KeyRange) -> String {
-        range.condition(&format!("t.{}", quote(&self.layout.into.fields[0].column.name)))
+        let is_current = if self.definition.kind.records_changes() { " AND t.IBMSNAP_OPERATION <> 'D'" } else { "" };
+        range.condition(&format!("t.{}", quote(&self.layout.into.fields[0].column.name))) + is_current
     }
 
     /// Hashes a cell in the target's encoding, so that two spellings of one value hash alike.

@@ -1,5 +1,6 @@
 //! A member, compiled once for both loads and changes, so that the two cannot disagree.
 
+mod aggregate;
 mod columns;
 mod convert;
 pub mod create;
@@ -13,6 +14,7 @@ mod projection;
 mod scope;
 mod selection;
 mod set;
+mod stamp;
 mod view;
 
 pub use expression::Expression;
@@ -21,22 +23,26 @@ pub use origin::Origin;
 pub use projection::{Stretch, Trailer};
 pub use selection::{Selection, first_uncovered, stands_for};
 pub use set::{Members, refuse_rows, refuse_same_table, select_all};
+pub use stamp::{Moment, Values};
 
 use crate::plan::Layout;
 use capply_sql::control::registration::Registration;
-use capply_sql::control::subscription::{self, Set};
-use capply_sql::data::{Form, Table};
-use capply_sql::engine::Dialect;
+use capply_sql::control::subscription::{self, Set, TargetKind};
+use capply_sql::data::{Field, Form, Table};
+use capply_sql::engine::{Dialect, Lookup, Verb};
 use capply_sql::{Error, Result};
 use columns::Route;
 use scope::Scope;
+use stamp::Stamp;
 
 pub struct Member {
     pub definition: subscription::Member,
     pub selection: Selection,
 
     pub target: Table,
+    /// Of the rows as they are read, without their stamps.
     pub layout: Layout,
+    stamps: Vec<(Stamp, Field)>,
     pub scope: Scope,
     /// One for each field of the layout.
     routes: Vec<Route>,
@@ -50,7 +56,8 @@ pub struct Member {
 }
 
 fn reload_command(set: &Set, member: &subscription::Member) -> String {
-    format!("`capply refresh {} {} --set {}`", set.source_server, member.source.shell_word(), set.id)
+    let acceptance = if member.kind.is_history() { " --accept-gap" } else { "" };
+    format!("`capply refresh {} {} --set {}{acceptance}`", set.source_server, member.source.shell_word(), set.id)
 }
 
 impl Member {
@@ -72,28 +79,45 @@ impl Member {
         }
         // The control tables know it by this spelling, even where the catalog's differs in case.
         let target = Table { name: definition.target.clone(), ..target };
-        let (routes, into) = columns::map(&selection, &target, target_dialect)?;
+        let ((routes, mut into), kind) = (columns::map(&selection, &target, target_dialect)?, definition.kind);
+        let are_neutral = into.fields.iter().all(|field| field.encoding == target_dialect.neutral_encoding());
+        let stamps = Stamp::fields(kind, &target, target_dialect, are_neutral)?;
+        if !kind.is_condensed() {
+            into.lookup = Lookup::WholeRow { indexed: None };
+        }
         let (origin, filters) = (&selection.origin, &selection.filters);
         let place = |name: &str| origin.shape.as_ref()?.logged().position(|logged| logged == name);
         let after_images = routes.iter().map(|route| Some(&route.selected).filter(|selected| !selected.is_before));
         let computed = after_images.clone().flatten().filter(|selected| selection.plain(selected).is_none());
         let inputs = computed.map(|selected| &selected.value).chain(selection.new_conditions());
         let has_history = selection.is_keyless && routes.iter().any(|route| route.selected.is_before);
-        let has_own_columns = target.columns.iter().filter(|column| !column.generated).count() > routes.len();
+        let has_own_columns =
+            target.columns.iter().filter(|column| !column.generated).count() > routes.len() + stamps.len();
         if selection.is_keyless
-            && has_own_columns
+            && kind.is_condensed()
+            && (has_own_columns || !stamps.is_empty())
             && definition.is_captured()
             && !target_dialect.capabilities().names_rows
         {
             let cause = format!("{} has no key, and its own columns would be lost among equal rows", target.name);
             return Err(Error::setup(cause, "give the member a key with --key, or feed every column"));
         }
-        let layout = Layout {
-            has_own_columns: has_history || has_own_columns,
-            may_lack_rows: filters.leave_rows_out() || !selection.is_stable,
-            may_hold_rows: !selection.is_faithful(),
-            upserts: !selection.is_stable || origin.habits().is_some_and(|habits| habits.is_ccd),
-            ..Layout::exact(into)
+        let layout = match kind {
+            _ if !kind.is_condensed() => Layout::exact(into),
+            // Each truncate has a statement of its own.
+            TargetKind::Ccd { .. } => Layout {
+                may_hold_rows: true,
+                upserts: true,
+                on_truncate: Verb::Run(String::new()),
+                ..Layout::exact(into)
+            },
+            _ => Layout {
+                has_own_columns: (selection.is_keyless && !stamps.is_empty()) || has_history || has_own_columns,
+                may_lack_rows: filters.leave_rows_out() || !selection.is_stable,
+                may_hold_rows: !selection.is_faithful(),
+                upserts: !selection.is_stable || origin.habits().is_some_and(|habits| habits.is_ccd),
+                ..Layout::exact(into)
+            },
         };
         Ok(Self {
             logged_places: after_images.map(|selected| place(&selection.plain(selected?)?.name)).collect(),
@@ -106,10 +130,18 @@ impl Member {
             selection,
             target,
             layout,
+            stamps,
             routes,
             target_dialect,
             reload,
         })
+    }
+
+    /// Of the rows as they are written.
+    fn stamped_layout(&self) -> Layout {
+        let mut layout = self.layout.clone();
+        layout.into.fields.extend(self.stamps.iter().map(|(_, field)| field.clone()));
+        layout
     }
 
     /// Only of a member that is captured.

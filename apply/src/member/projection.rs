@@ -64,7 +64,12 @@ impl Stretch {
 impl Member {
     /// The rows that a load takes, of those that meet `slice`.
     pub fn load_query(&self, slice: &str) -> String {
-        self.table_query(&self.routes, &format!("{slice} AND {}", self.load_condition()))
+        let condition = format!("{slice} AND {}", self.load_condition());
+        if self.definition.kind.is_aggregate() {
+            self.aggregate_query(&self.selection.origin.rows(), &condition, "")
+        } else {
+            self.table_query(&self.routes, &condition)
+        }
     }
 
     /// The keys of the rows that a load takes, or of those outside the subset.
@@ -89,15 +94,25 @@ impl Member {
         if selection.is_filtered() {
             layers.judge(schema, stretch);
         }
-        let is_old = |route: &Route| route.selected.is_finder || route.selected.is_before;
+        // A recorded delete has the whole row. For an update out of the subset, that is the old one.
+        let records = self.definition.kind.records_changes();
+        let may_leave = records && !selection.conditions.subset.is_empty();
+        let is_old = |route: &Route| may_leave || route.selected.is_finder || route.selected.is_before;
         let new = layers.values(Image::New, routes, |route| {
-            let removed = if route.selected.is_finder { " OR capply_op = 'D'" } else { "" };
+            let removed = match route.selected.is_finder {
+                true => " OR capply_op = 'D'",
+                false if records => " OR (capply_op = 'D' AND capply_verdict = 'D')",
+                false => "",
+            };
             (!route.selected.is_before).then(|| format!("capply_verdict IN ('I', 'U', 'M'){removed}"))
         });
         const HAS_OLD_ROW: &str = "capply_op = 'U' AND capply_verdict NOT IN ('I', '-')";
         let old = layers.values(Image::Old, routes, |route| is_old(route).then(|| HAS_OLD_ROW.to_owned()));
         let field = |(at, route): (usize, &Route)| match route.selected.is_before {
             true => format!("CASE WHEN {HAS_OLD_ROW} THEN {} END", old[at]),
+            false if may_leave => {
+                format!("CASE WHEN capply_op = 'U' AND capply_verdict = 'D' THEN {} ELSE {} END", old[at], new[at])
+            }
             false => new[at].clone(),
         };
         let old_key = |at: usize| format!("CASE WHEN capply_op = 'D' THEN {} ELSE {} END", new[at], old[at]);

@@ -37,6 +37,10 @@ impl Member {
         found: &[Option<Table>],
         (first, ledgers): (usize, &mut Vec<Layout>),
     ) -> Result<()> {
+        if self.definition.kind.records_changes() || self.definition.kind.is_aggregate() {
+            // No row is ever taken from it.
+            return Ok(());
+        }
         let schema = Schema::asn(db.dialect());
         let [owned, kept] = Ledger::ALL.map(|ledger| ledger.table(&schema, set, &self.target.name));
         let filters = self.selection.filters.clone();

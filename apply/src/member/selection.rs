@@ -3,10 +3,11 @@
 use super::define::default_columns;
 use super::expression::{Expression, guarded};
 use super::origin::Origin;
+use super::stamp::Stamp;
 use capply_sql::control::registration::changed;
 use capply_sql::control::shape::{Logging, before_image};
-use capply_sql::control::subscription::{ColumnKind, Filters, Member, MemberColumn};
-use capply_sql::data::{Column, Table, quote};
+use capply_sql::control::subscription::{ColumnKind, Filters, Member, MemberColumn, TargetKind};
+use capply_sql::data::{Column, Kind, Table, quote};
 use capply_sql::engine::{Dialect, Session};
 use capply_sql::{Error, Result};
 use foldhash::HashSet;
@@ -24,6 +25,7 @@ pub struct Selected {
     /// The origin's column, if it is that as it is now.
     pub carries: Option<String>,
     pub is_before: bool,
+    pub is_aggregate: bool,
     /// A target row is found by it.
     pub is_finder: bool,
 }
@@ -45,7 +47,8 @@ pub struct Conditions {
 pub struct Selection {
     pub origin: Origin,
     pub(super) columns: Vec<Selected>,
-    pub(super) is_keyless: bool,
+    pub is_keyless: bool,
+    pub(super) kind: TargetKind,
     pub(super) filters: Filters,
     pub(super) conditions: Conditions,
     /// Whether a row is in the subset depends on that row alone, so its old image says whether the target has it.
@@ -57,10 +60,21 @@ pub struct Selection {
 impl Selection {
     /// Has the source check each expression. `to` is the target's dialect.
     pub fn new(db: &mut dyn Session, origin: Origin, member: &Member, to: &dyn Dialect) -> Result<Self> {
-        let conditions = Conditions::new(db, &origin, &member.filters)?;
+        let (conditions, kind) = (Conditions::new(db, &origin, &member.filters)?, member.kind);
+        let rows = if kind == TargetKind::ChangeAggregate { origin.as_changes() } else { origin.rows() };
         let listed = if member.columns.is_empty() { default_columns(&origin, to) } else { member.columns.clone() };
-        let mut columns: Vec<_> =
-            listed.iter().enumerate().map(|column| select(db, &origin, &conditions.subset, column)).try_collect()?;
+        let mut columns: Vec<_> = listed
+            .iter()
+            .enumerate()
+            .filter(|(_, column)| !Stamp::is_named(kind, &column.target))
+            .map(|column| select(db, (&origin, &rows), &conditions.subset, column))
+            .try_collect()?;
+        if columns.iter().any(|column| column.is_aggregate) != kind.is_aggregate() {
+            return Err(Error::setup(
+                "aggregates belong in an aggregate target, and it needs one",
+                "give both --kind base-aggregate or change-aggregate, and --aggregate NAME=SQL",
+            ));
+        }
         if let Some(twice) = columns.iter().map(|column| &column.target).duplicates().next() {
             return Err(Error::setup(
                 format!("two columns would both be {twice}"),
@@ -73,8 +87,17 @@ impl Selection {
             return Err(changed(&member.source, &format!("column {} was added", new.name)));
         }
         let is_keyless = choose_finders(&origin, &mut columns);
+        // A message names a row by these.
+        columns[0].is_finder |= !kind.is_condensed();
+        if is_keyless && kind.records_changes() && kind.is_condensed() {
+            return Err(Error::setup(
+                format!("{} has no key to condense its changes by", member.source),
+                "name one with --key, or add --condensed=false",
+            ));
+        }
         let is_erratic = |column: &&Selected| {
             is_keyless
+                && kind.is_condensed()
                 && column.is_finder
                 && member.is_captured()
                 && !column.value.is_stable(&origin.table, origin.dialect)
@@ -87,11 +110,14 @@ impl Selection {
             return Err(Error::setup(cause, "give the member a key with --key"));
         }
 
-        let is_stable = conditions.subset.iter().all(|condition| condition.is_stable(&origin.table, origin.dialect));
+        // What is recorded never depends on what the target holds.
+        let is_stable = kind.records_changes()
+            || conditions.subset.iter().all(|condition| condition.is_stable(&origin.table, origin.dialect));
         let mut selection = Self {
             origin,
             columns,
             is_keyless,
+            kind,
             filters: member.filters.clone(),
             conditions,
             is_stable,
@@ -99,6 +125,12 @@ impl Selection {
         };
         selection.lacks_old_row = selection.conditions.subset.iter().any(|subset| selection.unimaged(subset).is_some());
         selection.is_stable &= !selection.lacks_old_row;
+        if selection.lacks_old_row && kind.records_changes() {
+            return Err(Error::setup(
+                "the filter reads a column whose old values are not recorded",
+                "add its before-image to the registration",
+            ));
+        }
         selection.refuse_unregistered()?;
         selection.refuse_unrecorded()?;
         Ok(selection)
@@ -108,6 +140,9 @@ impl Selection {
     pub fn logging(&self, target: Option<&Table>, are_alike: bool) -> Logging {
         let (Origin { table, dialect, shape, .. }, conditions) = (&self.origin, &self.conditions);
         let Some(shape) = shape else { return Logging::Least };
+        if !matches!(self.kind, TargetKind::Copy | TargetKind::PointInTime) {
+            return Logging::BeforeImages;
+        }
         let subset = conditions.subset.iter().filter(|_| self.judges_old_row());
         let old_values =
             self.columns.iter().filter(|column| column.is_finder || column.is_before).map(|column| &column.value);
@@ -146,7 +181,9 @@ impl Selection {
 
     /// Whether the target's rows are always some of the source's, as they are.
     pub(super) fn is_faithful(&self) -> bool {
-        self.is_stable && !self.filters.leave_rows_behind()
+        self.is_stable
+            && !self.filters.leave_rows_behind()
+            && matches!(self.kind, TargetKind::Copy | TargetKind::PointInTime)
     }
 
     /// Whether an update's old row must say if it enters the subset. If not, every update is applied as if it did.
@@ -168,7 +205,8 @@ impl Selection {
     /// Whether a target of the same engine can compute it as the source does.
     pub(super) fn stays_generated(&self, column: &Selected) -> bool {
         let mut inputs = column.value.reads(&self.origin.table, self.origin.dialect).into_iter();
-        column.carries.is_some()
+        self.kind.is_condensed()
+            && column.carries.is_some()
             && column.column.expression.is_some()
             && inputs.all(|input| self.is_unchanged(&input.name))
     }
@@ -205,7 +243,7 @@ impl Conditions {
         let mut check = |text: &Option<String>| {
             let Some(condition) = parse(text)? else { return Ok(None) };
             let resolved = origin.resolve(&condition)?;
-            try_condition(db, origin, &resolved.sql(), &condition).map(|()| Some(resolved))
+            try_condition(db, (origin, &origin.rows()), &resolved.sql(), &condition).map(|()| Some(resolved))
         };
         Ok(Self {
             subset: origin.conditions.iter().cloned().chain(check(&filters.subset)?).collect(),
@@ -218,7 +256,12 @@ impl Conditions {
     }
 }
 
-fn try_condition(db: &mut dyn Session, origin: &Origin, condition: &str, written: &Expression) -> Result<()> {
+fn try_condition(
+    db: &mut dyn Session,
+    (origin, rows): (&Origin, &str),
+    condition: &str,
+    written: &Expression,
+) -> Result<()> {
     let refusal = |error: Error| {
         let remedy = format!("write it in {}'s SQL, on the columns of {}", origin.dialect.name(), origin.named.name);
         if error.is_lasting() {
@@ -227,19 +270,19 @@ fn try_condition(db: &mut dyn Session, origin: &Origin, condition: &str, written
             error
         }
     };
-    db.execute(format!("SELECT 1 FROM {} WHERE 1 = 0 AND {condition}", origin.rows())).map(drop).map_err(refusal)
+    db.execute(format!("SELECT 1 FROM {rows} WHERE 1 = 0 AND {condition}")).map(drop).map_err(refusal)
 }
 
 fn select(
     db: &mut dyn Session,
-    origin: &Origin,
+    (origin, rows): (&Origin, &str),
     subset: &[Expression],
     (place, listed): (usize, &MemberColumn),
 ) -> Result<Selected> {
     let (named, dialect) = (&origin.named, origin.dialect);
     let written = Expression::parse(&listed.expression, dialect)?
         .ok_or_else(|| Error::setup(format!("column {} has no value", listed.target), "give it an expression"))?;
-    let is_before = listed.kind == ColumnKind::Before;
+    let (is_before, is_aggregate) = (listed.kind == ColumnKind::Before, listed.kind == ColumnKind::Aggregate);
     let name = written.names(dialect).exactly_one().ok();
     let before = name.as_ref().filter(|_| is_before).and_then(|name| before_column(origin, named, name));
     let carried = before.or_else(|| written.as_column(named, dialect));
@@ -250,11 +293,26 @@ fn select(
         {
             return Err(changed(&named.name, &format!("{} is not one of its registered columns", listed.expression)));
         }
+        None if is_aggregate => {
+            let value = origin.resolve(&written)?;
+            try_condition(
+                db,
+                (origin, &format!("(SELECT {} AS total FROM {rows} WHERE 1 = 0) AS totals", value.sql())),
+                "1 = 1",
+                &written,
+            )?;
+            let mut column = db.describe_values(&[value.sql()], rows)?.remove(0).plain(&listed.target);
+            // Where only values have types, an empty table shows none.
+            if column.kind == Kind::Any && written.begins_with("SUM AVG") {
+                column.kind = Kind::Decimal { digits: None };
+            }
+            (column, value)
+        }
         None => {
             let value = origin.resolve(&written)?;
             // A WHERE clause takes no aggregate, and no function that returns several rows.
-            try_condition(db, origin, &format!("{} IS NULL", value.sql()), &written)?;
-            (db.describe_values(&[guarded(&value, subset)], &origin.rows())?.remove(0).plain(&listed.target), value)
+            try_condition(db, (origin, rows), &format!("{} IS NULL", value.sql()), &written)?;
+            (db.describe_values(&[guarded(&value, subset)], rows)?.remove(0).plain(&listed.target), value)
         }
     };
     Ok(Selected {
@@ -264,6 +322,7 @@ fn select(
         column: if is_before { column.plain(&listed.target) } else { column },
         value,
         is_before,
+        is_aggregate,
         is_finder: listed.is_key && !is_before,
     })
 }

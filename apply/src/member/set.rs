@@ -1,17 +1,19 @@
 //! A set's members, checked against both databases.
 
-use super::{Member, Origin, Selection, Stretch, reload_command};
+use super::{Member, Moment, Origin, Selection, Stretch, Values, reload_command};
 use crate::feed::table::read_keys;
 use crate::plan::{Layout, Method};
 use capply_sql::control::progress::{self, Ledger};
 use capply_sql::control::registration::{self, Registration, Registrations};
-use capply_sql::control::subscription::{self, Existing, MemberState, Mode, Set};
-use capply_sql::control::{Schema, signal};
-use capply_sql::data::{Batch, Index, Table, TableName};
+use capply_sql::control::subscription::{self, Existing, MemberState, Mode, Set, TargetKind};
+use capply_sql::control::unit::Unit;
+use capply_sql::control::{Schema, ccd, signal};
+use capply_sql::data::{Batch, Index, Position, Table, TableName};
 use capply_sql::engine::{Destination, Dialect, Image, Rows, Session, Step, Verb, Write};
 use capply_sql::{Error, ErrorKind, Result};
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
+use std::sync::Mutex;
 
 pub struct Members {
     /// Parents come before their children.
@@ -24,6 +26,10 @@ pub struct Members {
     pub(crate) defers_constraints: bool,
     /// The target's foreign keys are checked. Holds what would turn that off.
     pub(crate) keys_checked: Option<String>,
+    /// Where its CCD targets are registered.
+    ccd_schema: Option<Schema>,
+    /// The position and time that stamp rows which come from a load or a repair, and the next one's intent.
+    off_stream: Mutex<(Position, Unit, u64)>,
 }
 
 /// The source's half of each member.
@@ -124,6 +130,23 @@ impl Members {
             Member::compile(set, definition, selection, (table, target.dialect())).map_err(|error| error.about(&name))
         };
         let mut list = parents_first(definitions.into_iter().zip(selections).zip(tables).map(compile).try_collect()?);
+        if let Some(member) =
+            list.iter().find(|member| target.dialect().writes_files() && member.definition.kind.is_condensed())
+        {
+            return Err(Error::setup(
+                format!("files take only new rows, and {} would change its own", member.target.name),
+                "leave out --kind, or choose audit or an aggregate",
+            ));
+        }
+        let ccd_schema =
+            set.target_capture_schema.as_ref().map(|name| Schema::named(name, target.dialect())).transpose()?;
+        for (schema, member) in
+            ccd_schema.iter().cartesian_product(list.iter().filter(|member| member.definition.kind.records_changes()))
+        {
+            let prefix =
+                Some(member.selection.origin.before_prefix()).filter(|_| !member.definition.kind.is_condensed());
+            ccd::register(target, schema, (&member.target, member.definition.kind), prefix.as_deref())?;
+        }
         let refusal = target.act_as_replica(!set.fire_triggers)?;
         let ledgers = settle_scopes(target, set, &mut list)?;
         for member in list.iter().filter(|member| {
@@ -149,7 +172,9 @@ impl Members {
         let keys_checked =
             refusal.or_else(|| set.fire_triggers.then(|| "run the set without --fire-triggers".to_owned()));
         Ok(Self {
-            layouts: list.iter().map(|member| member.layout.clone()).chain(ledgers).collect(),
+            layouts: list.iter().map(Member::stamped_layout).chain(ledgers).collect(),
+            ccd_schema,
+            off_stream: Mutex::default(),
             method: match set.mode {
                 _ if are_watched => Method::OneByOne,
                 Mode::Merge => Method::Fold,
@@ -184,9 +209,12 @@ impl Members {
     /// Runs each member's statements on no rows, so that a wrong one or a missing privilege is refused now.
     pub fn try_queries(&self, source: &mut dyn Session, target: &mut dyn Session, schema: &Schema) -> Result<()> {
         let queries = self.list.iter().flat_map(|member| {
+            if member.definition.kind == TargetKind::ChangeAggregate {
+                return vec![member.totals_query(schema, Stretch::default(), Default::default()).into()];
+            }
             let changes =
                 member.definition.is_captured().then(|| member.changes_query(schema, Stretch::default(), false));
-            changes.into_iter().chain([member.load_query("1 = 0").into()])
+            changes.into_iter().chain([member.load_query("1 = 0").into()]).collect_vec()
         });
         let remedy = "correct the filter or expression; it may read only the table's ordinary columns";
         source
@@ -195,7 +223,12 @@ impl Members {
         let (batch, rows) = (&Batch::default(), Rows::These(&[]));
         let verbs = |member: &Member| {
             let update = Verb::Update { fields: (0..member.layout.into.fields.len()).collect(), by: Image::Old };
-            [Verb::Insert, update, Verb::Delete].into_iter()
+            // A history is written with no privilege but INSERT.
+            [Verb::Insert, update, Verb::Delete].into_iter().take(if member.definition.kind.is_condensed() {
+                3
+            } else {
+                1
+            })
         };
         let writes: Vec<_> =
             self.list.iter().flat_map(|member| verbs(member).map(|verb| (&member.layout.into, verb))).collect();
@@ -229,6 +262,48 @@ impl Members {
             }
             _ => error.sqlstate() == Some("23503") && target.parents.iter().all(is_copied_whole),
         }
+    }
+
+    /// Where the member is registered as a source, if it is.
+    pub(crate) fn ccd_schema(&self, member: &Member) -> Option<&Schema> {
+        self.ccd_schema.as_ref().filter(|_| member.definition.kind.records_changes())
+    }
+
+    /// The rows that are stamped from now on come just after `position`. Returns where that is.
+    pub(crate) fn stamp_after(&self, position: Position, time: jiff::Timestamp) -> Position {
+        let commit = position.at(position.offset + 1);
+        // Two loads at one position keep their order.
+        *self.off_stream.lock().expect("no holder panics") =
+            (commit, Unit { time, ..Unit::default() }, (time.as_microsecond() as u64) << 10);
+        commit
+    }
+
+    /// Stamps rows that are no changes of the stream's.
+    pub(crate) fn stamp_all(
+        &self,
+        member: &Member,
+        rows: Batch,
+        how: impl ExactSizeIterator<Item = (Values, &'static str)>,
+    ) -> Result<Batch> {
+        if !member.is_stamped() {
+            return Ok(rows);
+        }
+        let (commit, unit, first) = {
+            let mut next = self.off_stream.lock().expect("no holder panics");
+            next.2 += how.len() as u64;
+            (next.0, next.1.clone(), next.2 - how.len() as u64)
+        };
+        let (mut stamped, unit) =
+            (member.stamped_batch(&rows), Some(&unit).filter(|_| member.definition.kind != TargetKind::PointInTime));
+        for (row, (values, operation)) in how.enumerate() {
+            member.stamp(
+                &mut stamped,
+                (&rows, row),
+                values,
+                &Moment { commit, intent: Position::ZERO.at(first + row as u64), operation, unit, since: None },
+            )?;
+        }
+        Ok(stamped)
     }
 
     /// The member that a layout belongs to.

@@ -165,11 +165,23 @@ struct Rows<'a> {
     layout: &'a Layout,
     batch: &'a Batch,
     has_unsent: bool,
+    sweeps: &'a [((usize, u32), String)],
 }
 
 impl<'a> Rows<'a> {
     fn of(layouts: &'a [Layout], piece: &'a Piece, member: usize) -> Self {
-        Self { member, layout: &layouts[member], batch: &piece.batches[member], has_unsent: piece.has_unsent }
+        Self {
+            member,
+            layout: &layouts[member],
+            batch: &piece.batches[member],
+            has_unsent: piece.has_unsent,
+            sweeps: &piece.sweeps,
+        }
+    }
+
+    fn truncate(self, row: u32) -> Verb {
+        let own = self.sweeps.iter().find(|(change, _)| *change == (self.member, row));
+        own.map_or_else(|| self.layout.on_truncate.clone(), |(_, statement)| Verb::Run(statement.clone()))
     }
 
     /// A write that finds each of its rows as the source had it.

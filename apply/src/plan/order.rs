@@ -27,7 +27,7 @@ impl<'a> Order<'a> {
             }
             Operation::Insert => self.write(rows, Verb::Insert, row, true),
             Operation::Delete => self.write(rows, Verb::Delete, row, true),
-            Operation::Truncate => self.write(rows, rows.layout.on_truncate.clone(), row, false),
+            Operation::Truncate => self.write(rows, rows.truncate(row), row, false),
             Operation::Update if !into.is_keyless() && rows.keeps_key(row) => {
                 self.write_once(rows, rows.update(row), row, Image::Old);
             }

@@ -1,6 +1,7 @@
 //! IBMSNAP_APPLYTRAIL, and the events that each get a row there.
 
 use crate::feed::Change;
+use crate::statements::Counts;
 use capply_sql::control::subscription::{self, Member, MemberState, Set, SetId};
 use capply_sql::control::trace::{self, Level, capped, storable};
 use capply_sql::control::{Schema, problem};
@@ -8,14 +9,11 @@ use capply_sql::data::{Operation, TableName};
 use capply_sql::engine::{Session, Sql};
 use capply_sql::{Error, Result, sql};
 use jiff::Timestamp;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 #[derive(Default)]
 pub struct Tally {
-    inserted: u64,
-    updated: u64,
-    deleted: u64,
-    pub members: BTreeSet<usize>,
+    pub members: Counts,
     pub reworked: BTreeMap<TableName, u64>,
     pub synchronised: Vec<TableName>,
 }
@@ -25,21 +23,20 @@ impl Tally {
     pub fn count(&mut self, changes: &[Change], members: usize) {
         let runs = changes.chunk_by(|a, b| (a.member, a.operation) == (b.member, b.operation));
         for run in runs.filter(|run| run[0].member < members) {
-            self.members.insert(run[0].member);
-            match run[0].operation {
-                Operation::Insert => self.inserted += run.len() as u64,
-                Operation::Update => self.updated += run.len() as u64,
-                Operation::Delete => self.deleted += run.len() as u64,
-                Operation::Truncate => {}
+            if let Some(count) = self.members.entry(run[0].member).or_default().get_mut(run[0].operation as usize) {
+                *count += run.len() as u64;
             }
         }
     }
 
+    fn total(&self, operation: Operation) -> u64 {
+        self.members.values().map(|counts| counts[operation as usize]).sum()
+    }
+
     pub(super) fn add(&mut self, other: Self) {
-        self.inserted += other.inserted;
-        self.updated += other.updated;
-        self.deleted += other.deleted;
-        self.members.extend(other.members);
+        for (member, counts) in other.members {
+            self.members.entry(member).or_default().iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+        }
         self.synchronised.extend(other.synchronised);
         other.reworked.into_iter().for_each(|(table, rows)| *self.reworked.entry(table).or_default() += rows);
     }
@@ -74,9 +71,9 @@ pub(super) fn trail_row(schema: &Schema, set: &Set, since: Timestamp, tally: &Ta
         schema.sql(insert),
         matches!(outcome, Outcome::Loaded),
         tally.members.len(),
-        capped(tally.inserted),
-        capped(tally.updated),
-        capped(tally.deleted),
+        capped(tally.total(Operation::Insert)),
+        capped(tally.total(Operation::Update)),
+        capped(tally.total(Operation::Delete)),
         capped(tally.reworked.values().sum()),
         error.map_or(0, |_| -1),
         since,
@@ -122,9 +119,10 @@ pub fn loading(db: &mut dyn Session, set: &Set) -> Result<()> {
     db.execute(set.id.restrict(&Schema::asn(db.dialect()), update)).map(drop)
 }
 
-pub fn loaded(db: &mut dyn Session, set: &Set, since: Timestamp, tables: &[&Member], rows: u64) -> Result<()> {
+pub fn loaded(db: &mut dyn Session, set: &Set, since: Timestamp, tables: &[&Member], counts: Counts) -> Result<()> {
     let (schema, seconds) = (Schema::asn(db.dialect()), Timestamp::now().duration_since(since).as_secs_f64());
-    let tally = Tally { inserted: rows, members: (0..tables.len()).collect(), ..Tally::default() };
+    let tally = Tally { members: counts, ..Tally::default() };
+    let rows = tally.total(Operation::Insert);
     let what = if let [member] = tables { member.target.to_string() } else { format!("{} tables", tables.len()) };
     let message = format!("set {}: loaded {what}, {rows} rows, in {seconds:.1} s", set.id);
     let advance = |member: &&Member| {

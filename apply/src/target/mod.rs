@@ -79,6 +79,13 @@ impl<'a> Target<'a> {
         Ok(&mut *self.db)
     }
 
+    /// Likewise, for statements that may set savepoints of their own.
+    pub fn hand_over(&mut self) -> Result<&mut dyn Session> {
+        self.move_to(self.position)?;
+        self.db.execute_all(std::mem::take(&mut self.has_savepoint).then_some("RELEASE piece"))?;
+        Ok(&mut *self.db)
+    }
+
     /// Writes changes, reworking those that do not find the target as the source was.
     pub fn write_changes(
         &mut self,
@@ -106,7 +113,8 @@ impl<'a> Target<'a> {
 
     /// Writes the differences that a load has found.
     pub fn write_differences(&mut self, piece: &Piece) -> Result<()> {
-        let are_upserts = piece.changes.iter().any(|change| self.members.layouts[change.member].into.guard.is_some());
+        let upserts = |layout: &plan::Layout| layout.into.guard.is_some() || (layout.upserts && !layout.is_ledger);
+        let are_upserts = piece.changes.iter().any(|change| upserts(&self.members.layouts[change.member]));
         let inserts = piece.changes.partition_point(|change| are_upserts || change.operation != Operation::Insert);
         self.next = None;
         self.settle(piece, &piece.changes[..inserts], Some(self.members.method))?;

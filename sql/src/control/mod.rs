@@ -2,7 +2,9 @@
 //!
 //! A function that returns `Sql` only builds the statement, so that callers can commit several as one.
 
+pub mod ccd;
 pub mod chunk;
+pub mod event;
 pub mod foreign;
 pub mod lease;
 pub mod problem;
@@ -15,5 +17,6 @@ pub mod shape;
 pub mod signal;
 pub mod subscription;
 pub mod trace;
+pub mod unit;
 
 pub use schema::{Keeper, Part, Schema, is_ours};

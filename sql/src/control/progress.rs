@@ -86,8 +86,17 @@ pub fn checkpoint(db: &mut dyn Session, set: &SetId) -> Result<Checkpoint> {
         .unwrap_or_default())
 }
 
-pub fn delete_position(schema: &Schema, set: &SetId) -> Sql {
-    set.restrict(schema, sql!("DELETE FROM ASN.CAPPLY_POSITION WHERE"))
+/// Its holes stay on record, as their tables do.
+pub fn forget_set(schema: &Schema, set: &SetId) -> impl Iterator<Item = Sql> {
+    ["POSITION", "CYCLE"]
+        .into_iter()
+        .map(|table| set.restrict(schema, sql!(format!("DELETE FROM ASN.CAPPLY_{table} WHERE"))))
+}
+
+/// The table lacks changes from `after` until now.
+pub fn record_hole(schema: &Schema, set: &SetId, table: &TableName, after: Checkpoint) -> Sql {
+    let insert = schema.sql("INSERT INTO ASN.CAPPLY_HOLE VALUES (?, ?, ?, ?, ?, ?, {NOW})");
+    sql!(insert, &set.qualifier, &set.name, &table.schema, &table.name, after.position, after.time)
 }
 
 /// A target table that a set fills. Its rows are the set's to replace.

@@ -8,6 +8,8 @@ use crate::{Result, sql};
 
 /// The subtype of the signals by which capply marks a moment in the source's history.
 const MARKER: &str = "CAPPLY_MARKER";
+/// Starts the name of a marker at which a set is to stop.
+pub const CUT: &str = "cut-";
 /// Committed with the before-images that a registration gains. The input is its id, as for the next three.
 pub const IMAGES_ADDED: &str = "CAPPLY_IMAGES_ADDED";
 const WANT_IMAGES: &str = "CAPPLY_WANT_IMAGES";
@@ -93,7 +95,16 @@ pub struct Marker(pub String);
 
 impl Marker {
     pub fn place(db: &mut dyn Session, schema: &Schema) -> Result<Self> {
-        let name = format!("{:016x}", fastrand::u64(..));
+        Self::named(db, schema, "")
+    }
+
+    /// Nothing that commits after it shares its position.
+    pub fn cut(db: &mut dyn Session, schema: &Schema) -> Result<Self> {
+        Self::named(db, schema, CUT)
+    }
+
+    fn named(db: &mut dyn Session, schema: &Schema, prefix: &str) -> Result<Self> {
+        let name = format!("{prefix}{:016x}", fastrand::u64(..));
         db.execute(marker(schema, &name))?;
         Ok(Self(name))
     }

@@ -104,6 +104,15 @@ impl Batch {
         self.bytes[start..start + PREFIX].copy_from_slice(&length.to_be_bytes());
     }
 
+    /// Adds neighbouring cells of another batch.
+    #[inline]
+    pub fn push_from(&mut self, other: &Self, row: usize, columns: Range<usize>) {
+        let starts = &other.starts[row * other.width..][columns.clone()];
+        let base = u32::try_from(self.bytes.len()).expect("batches are cut long before 4 GB");
+        self.starts.extend(starts.iter().map(|start| base + (start - starts[0])));
+        self.bytes.extend_from_slice(other.framed(row, columns));
+    }
+
     /// Adds a row whose cells are already framed. `None` if they are not exactly one row.
     #[must_use]
     pub fn push_framed(&mut self, row: &[u8]) -> Option<()> {

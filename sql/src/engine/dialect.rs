@@ -63,6 +63,21 @@ pub trait Dialect: Sync {
     fn fold(&self, name: &str) -> String;
     fn literal(&self, value: &Value<'_>) -> String;
 
+    /// A moment as a timestamp column of ours stores it.
+    fn moment(&self, time: jiff::Timestamp) -> String {
+        self.literal(&time.into())
+    }
+
+    /// A statement that defines anything commits the transaction.
+    fn commits_ddl(&self) -> bool {
+        false
+    }
+
+    /// Its tables are files, which take inserts and show them only once they are published.
+    fn writes_files(&self) -> bool {
+        false
+    }
+
     /// How its SQL is split into tokens.
     fn lexicon(&self) -> &'static dyn sqlparser::dialect::Dialect;
 

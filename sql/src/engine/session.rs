@@ -176,6 +176,11 @@ pub trait Session: Send {
     /// a way whose cost grows with the rows kept. Nobody else may be writing the table.
     fn prune(&mut self, table: &TableName, column: &str, through: Position, few_remain: bool) -> Result<Pruned>;
 
+    /// Shows readers the committed files that are due, or with `all`, every one. No transaction may be open.
+    fn publish(&mut self, _all: bool) -> Result<()> {
+        Ok(())
+    }
+
     /// Waits for a `Dialect::notify` on the channel since the last call, or for the timeout. May return early.
     fn await_notice(&mut self, channel: &str, timeout: Duration) -> Result<()>;
 }

@@ -28,6 +28,8 @@ pub struct Chunks<'a> {
     /// The last chunk read. Its id is 0 before Capture's first.
     chunk: Chunk,
     chosen: Vec<Chunk>,
+    /// Where the choice ends, if that is inside its last chunk.
+    ends_at: Option<Checkpoint>,
     reached: Checkpoint,
     /// Pieces double in size while there is a backlog: the target idles until the first is read.
     piece_bytes: usize,
@@ -81,6 +83,7 @@ impl<'a> Chunks<'a> {
             readers,
             chunk: Chunk::default(),
             chosen,
+            ends_at: None,
             reached: from,
             piece_bytes: LEAST_PIECE_BYTES,
             may_grow,
@@ -133,6 +136,18 @@ impl Cursor for Chunks<'_> {
         Ok(Outlook { is_drained, is_notable: self.chosen.iter().any(|chunk| chunk.register_changed) })
     }
 
+    fn chosen_through(&self) -> Option<Position> {
+        self.chosen.last().map(|chunk| chunk.position)
+    }
+
+    fn cut(&mut self, end: Position, time: Option<jiff::Timestamp>) {
+        let whole = self.chosen.partition_point(|chunk| chunk.position <= end);
+        let ends_inside =
+            end > self.reached.position && self.chosen[..whole].last().is_none_or(|last| last.position < end);
+        self.chosen.truncate(whole + usize::from(ends_inside));
+        self.ends_at = ends_inside.then(|| Checkpoint { time: time.or(self.reached.time), ..self.checkpoint(end) });
+    }
+
     fn portions(&self, joinings: &[Joining]) -> Vec<Portion> {
         let Some(last) = self.chosen.last() else { return Vec::new() };
         // For each joining with rows: the chunk that they follow, and how many they are.
@@ -169,6 +184,10 @@ impl Cursor for Chunks<'_> {
     }
 
     fn pass(&mut self, _bytes: usize) {
+        if let Some(end) = self.ends_at.take() {
+            self.chosen.pop();
+            self.reached = end;
+        }
         let Some(chunk) = self.chosen.pop() else { return };
         if chunk.whole && chunk.position >= self.reached.position {
             self.reached = Checkpoint { position: chunk.position, time: Some(chunk.time), token: Some(chunk.token) };

@@ -140,6 +140,17 @@ impl Cursor for Synchpoints<'_> {
         Ok(Outlook { is_drained, is_notable: true })
     }
 
+    fn chosen_through(&self) -> Option<Position> {
+        self.chosen.as_ref().map(|chosen| chosen.stretch.commits.1)
+    }
+
+    fn cut(&mut self, end: Position, time: Option<jiff::Timestamp>) {
+        let (after, time) = (self.reached.position, time.or(self.reached.time));
+        let stretch = Stretch { commits: (after, end), ..Stretch::default() };
+        self.chosen =
+            self.chosen.take().filter(|_| end > after).map(|chosen| Choice { stretch, time, is_full: false, ..chosen });
+    }
+
     fn portions(&self, joinings: &[Joining]) -> Vec<Portion> {
         let portion = |(at, joining): (usize, &Joining)| {
             let Choice { stretch, .. } =

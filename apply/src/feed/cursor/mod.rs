@@ -40,6 +40,12 @@ pub trait Cursor: Send {
     /// Chooses a piece's worth, which ends with a transaction if it can.
     fn look_ahead(&mut self, db: &mut dyn Session) -> Result<Outlook>;
 
+    /// The transaction in which the choice ends. `None` if nothing is chosen.
+    fn chosen_through(&self) -> Option<Position>;
+
+    /// Ends the choice at a position before that. Its portions may still hold later rows.
+    fn cut(&mut self, end: Position, time: Option<jiff::Timestamp>);
+
     fn portions(&self, joinings: &[Joining]) -> Vec<Portion>;
 
     /// The end of one of the chosen transactions.

@@ -5,7 +5,7 @@ use crate::log::Log;
 use crate::restart::Durable;
 use crate::writer::Writer;
 use capply_sql::control::Schema;
-use capply_sql::control::signal::{IMAGES_ADDED, Signal};
+use capply_sql::control::signal::{CUT, IMAGES_ADDED, Signal};
 use capply_sql::control::trace::{self, Level};
 use capply_sql::data::{Batch, Cell, Encoding, Field, Operation, TableName, Value};
 use capply_sql::engine::{Pruned, Session};
@@ -38,11 +38,12 @@ impl Reader {
     /// The last row of the next unit of work, and when it was staged.
     ///
     /// A load reads exactly what precedes its CAPSTART signals, so a unit ends with a run of those. Likewise,
-    /// before-images count from the end of the unit that added them.
+    /// before-images count from the end of the unit that added them, and an event's cut is at one.
     fn next_end(&mut self) -> Result<Option<(u64, Timestamp)>> {
         let stage = &self.stage;
         let is_start = format!(
-            "(SOURCE_ID = {SIGNALS} AND NEW1 IS 'CMD' AND coalesce(NEW2, '') IN ('CAPSTART', '{IMAGES_ADDED}'))"
+            "(SOURCE_ID = {SIGNALS} AND NEW1 IS 'CMD' 
+              AND (coalesce(NEW2, '') IN ('CAPSTART', '{IMAGES_ADDED}') OR coalesce(NEW3, '') GLOB '{CUT}*'))"
         );
         let first_start = format!("SELECT SEQ FROM {stage} WHERE SEQ > ?1 AND {is_start} ORDER BY SEQ LIMIT 1");
         let after_starts =

@@ -1,6 +1,6 @@
 //! IBMSNAP_SUBS_MEMBR and IBMSNAP_SUBS_COLS, and beside them CAPPLY_MEMBER.
 
-use super::{Filters, SetId};
+use super::{Filters, SetId, TargetKind};
 use crate::control::Schema;
 use crate::data::{Row, TableName};
 use crate::engine::{Session, Sql};
@@ -11,8 +11,10 @@ use std::time::Duration;
 
 pub(super) const MEMBER_TABLES: [&str; 3] = ["IBMSNAP_SUBS_COLS", "CAPPLY_MEMBER", "IBMSNAP_SUBS_MEMBR"];
 /// The columns of CAPPLY_MEMBER after its key.
-const OPTIONS: &str = "FILLED,  REPLACE_ROWS, ALL_COLUMNS, MAY_LOCK, REFRESH_SECONDS, ON_CHANGE, SHAPE_VERSION, COLUMN_TYPES, COLUMN_MASKS, \
+const OPTIONS: &str = "IS_AUDIT, GAP_ACCEPTED, FILLED, REPLACE_ROWS, ALL_COLUMNS, MAY_LOCK, REFRESH_SECONDS, ON_CHANGE, SHAPE_VERSION, COLUMN_TYPES, COLUMN_MASKS, \
                        WHERE_INSERT, WHERE_UPDATE_OLD, WHERE_UPDATE_NEW, WHERE_DELETE, KEEP_PURGED, UNFILTERED_LOAD";
+/// Between the loads of a member that is not captured.
+pub const DEFAULT_INTERVAL: Duration = Duration::from_secs(300);
 /// LOADX_TYPE for a member whose target is taken as it is.
 const SKIP_LOAD: i32 = 6;
 /// For one that the user loads.
@@ -89,6 +91,7 @@ pub enum ColumnKind {
     After,
     Before,
     Computed,
+    Aggregate,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -106,6 +109,9 @@ pub struct Member {
     pub target: TableName,
     pub state: MemberState,
     pub existing: Existing,
+    pub kind: TargetKind,
+    /// Its history may go on after changes that are lost.
+    pub accepts_gap: bool,
     /// The member must carry every registered column.
     pub all_columns: bool,
     /// A load may hold up the writers of a table without a key, where it has no other way to be exact.
@@ -137,17 +143,19 @@ pub fn ibm_members(db: &mut dyn Session, schema: &Schema, set: &SetId) -> Result
     let options = format!(
         "(SELECT APPLY_QUAL, SET_NAME, TARGET_OWNER, TARGET_TABLE, {nulls} FROM ASN.IBMSNAP_SUBS_MEMBR WHERE 1 = 0)"
     );
-    read_members(db, schema, set, &options).and_then(|members| add_columns(db, schema, set, members))
+    let mut members = read_members(db, schema, set, &options)?;
+    for member in members.iter_mut().filter(|member| member.kind.is_aggregate()) {
+        // IBM keeps its GROUP BY in PREDICATES.
+        member.unsupported = Some("a target other than a user copy, a point-in-time copy or a CCD table".to_owned());
+    }
+    add_columns(db, schema, set, members)
 }
 
 fn read_members(db: &mut dyn Session, schema: &Schema, set: &SetId, options: &str) -> Result<Vec<Member>> {
     let query = format!(
-        "SELECT SOURCE_OWNER, SOURCE_TABLE, m.TARGET_OWNER, m.TARGET_TABLE, MEMBER_STATE,
-                CASE WHEN TARGET_STRUCTURE NOT IN (1, 8) OR TARGET_CONDENSED <> 'Y' OR TARGET_COMPLETE <> 'Y'
-                     THEN 'a target other than a complete, condensed user copy'
-                     WHEN SOURCE_VIEW_QUAL <> 0 THEN 'a view with CD views of its own' END,
-                LOADX_TYPE, {OPTIONS}, UOW_CD_PREDICATES, PREDICATES
-         FROM ASN.IBMSNAP_SUBS_MEMBR m LEFT JOIN {options} o
+        "SELECT SOURCE_OWNER, SOURCE_TABLE, m.TARGET_OWNER, m.TARGET_TABLE, MEMBER_STATE, SOURCE_VIEW_QUAL, LOADX_TYPE,
+                TARGET_STRUCTURE, TARGET_COMPLETE, TARGET_CONDENSED, {OPTIONS}, UOW_CD_PREDICATES, PREDICATES
+           FROM ASN.IBMSNAP_SUBS_MEMBR m LEFT JOIN {options} o
              ON o.APPLY_QUAL = m.APPLY_QUAL AND o.SET_NAME = m.SET_NAME
              AND o.TARGET_OWNER = m.TARGET_OWNER AND o.TARGET_TABLE = m.TARGET_TABLE
          WHERE m.APPLY_QUAL = ? AND m.SET_NAME = ?"
@@ -155,12 +163,21 @@ fn read_members(db: &mut dyn Session, schema: &Schema, set: &SetId, options: &st
     let mut members = db.query_map(sql!(schema.sql(&query), &set.qualifier, &set.name), |row| {
         let (source, target, code) = (row.table_name()?, row.table_name()?, row.get::<Option<String>>()?);
         let states = [MemberState::Loaded, MemberState::Synchronised, MemberState::Disabled];
+        let (is_view, load_type) = (row.get::<i32>()? != 0, row.get()?);
+        let kind = TargetKind::from_codes(row.get()?, row.flag()?, row.flag()?, row.flag()?);
+        let unsupported = match kind {
+            None => Some("a TARGET_STRUCTURE that is unknown, or a user copy that is not complete and condensed"),
+            Some(_) => is_view.then_some("a view with CD views of its own"),
+        };
+        let standing_interval = (kind == Some(TargetKind::BaseAggregate)).then_some(DEFAULT_INTERVAL);
         Ok(Member {
             source,
             target,
             state: states.into_iter().find(|state| Some(state.code()) == code.as_deref()).unwrap_or(MemberState::New),
-            unsupported: row.text()?,
-            existing: match (row.get()?, row.flag()?, row.flag()?) {
+            unsupported: unsupported.map(str::to_owned),
+            kind: kind.unwrap_or_default(),
+            accepts_gap: row.flag()?,
+            existing: match (load_type, row.flag()?, row.flag()?) {
                 (Some(SKIP_LOAD), ..) => Existing::Keep,
                 (Some(OWN_LOAD), true, _) => Existing::Filled,
                 (Some(OWN_LOAD), ..) => Existing::Filling,
@@ -169,7 +186,10 @@ fn read_members(db: &mut dyn Session, schema: &Schema, set: &SetId, options: &st
             },
             all_columns: row.flag()?,
             may_lock: row.flag()?,
-            refresh_every: row.get::<Option<u64>>()?.map(|seconds| Duration::from_secs(seconds.max(1))),
+            refresh_every: row
+                .get::<Option<u64>>()?
+                .map(|seconds| Duration::from_secs(seconds.max(1)))
+                .or(standing_interval),
             on_change: row.text()?.map_or(OnChange::Follow, |word| OnChange::parse(&word).unwrap_or(OnChange::Stop)),
             version: row.get()?,
             types: read_map(row)?,
@@ -217,6 +237,7 @@ fn add_columns(db: &mut dyn Session, schema: &Schema, set: &SetId, mut members: 
             "A" | "L" => ColumnKind::After,
             "B" => ColumnKind::Before,
             "C" => ColumnKind::Computed,
+            "F" => ColumnKind::Aggregate,
             // A row is always found by its old key.
             "P" => continue,
             other => {
@@ -234,6 +255,11 @@ impl Member {
         self.refresh_every.is_none()
     }
 
+    /// Whether Apply copies none of its source's rows.
+    pub fn skips_load(&self) -> bool {
+        self.existing.is_taken() || !self.kind.is_complete()
+    }
+
     /// Whether the set waits for the user to load it.
     pub fn is_awaited(&self) -> bool {
         self.state == MemberState::New && self.existing == Existing::Filling
@@ -248,15 +274,29 @@ impl Member {
         } else {
             let columns = "SOURCE_OWNER, SOURCE_TABLE, LOADX_TYPE, WHOS_ON_FIRST, SOURCE_VIEW_QUAL, TARGET_CONDENSED, \
                            TARGET_COMPLETE, TARGET_STRUCTURE, MEMBER_STATE, TARGET_KEY_CHG";
-            let values =
-                sql!("", &source.schema, &source.name, self.existing.load_type(), "S", 0, true, true, 8, "N", true);
+            let (kind, load_type) = (self.kind, self.existing.load_type());
+            let condensed =
+                if kind.is_aggregate() { "A".into() } else { crate::data::Value::from(kind.is_condensed()) };
+            let values = sql!(
+                "",
+                &source.schema,
+                &source.name,
+                load_type,
+                "S",
+                0,
+                condensed,
+                kind.is_complete(),
+                kind.structure(),
+                "N",
+                true
+            );
             statements.push(self.insert(schema, set, ("IBMSNAP_SUBS_MEMBR", columns), values));
         }
         let predicates = "UPDATE ASN.IBMSNAP_SUBS_MEMBR SET PREDICATES = ?, UOW_CD_PREDICATES = ? WHERE";
         let predicates = sql!(predicates, filters.subset.as_ref(), filters.uow_cd_predicates());
         statements.extend([set.restrict_to(schema, target, predicates), self.insert_options(schema, set)]);
         statements.extend((1..).zip(&self.columns).map(|(number, column): (i32, _)| {
-            let kind = ["A", "B", "C"][column.kind as usize];
+            let kind = ["A", "B", "C", "F"][column.kind as usize];
             let values = sql!("", number, kind, &column.target, &column.expression, column.is_key, "S");
             self.insert(
                 schema,
@@ -287,6 +327,8 @@ impl Member {
         let (replaces, seconds) = (self.existing == Existing::Replace, self.refresh_every.map(|every| every.as_secs()));
         let values = sql!(
             "",
+            self.kind == TargetKind::Audit,
+            self.accepts_gap,
             self.existing == Existing::Filled,
             replaces,
             self.all_columns,
@@ -335,15 +377,19 @@ impl Member {
         [
             sql!(format!("UPDATE ASN.IBMSNAP_SUBS_MEMBR SET MEMBER_STATE = 'N', LOADX_TYPE = {load_type} WHERE")),
             sql!(options),
-            sql!("UPDATE ASN.CAPPLY_MEMBER SET REPLACE_ROWS = 'Y', FILLED = ? WHERE", existing == Existing::Filled),
+            sql!(
+                "UPDATE ASN.CAPPLY_MEMBER SET REPLACE_ROWS = 'Y', FILLED = ?, GAP_ACCEPTED = ? WHERE",
+                existing == Existing::Filled,
+                self.accepts_gap
+            ),
         ]
         .map(|statement| set.restrict_to(schema, &self.target, statement))
     }
 
     /// Once it is loaded, its copy has the version of its source, and a next load by the user is yet to begin.
     pub fn forget_earlier_loads(&self, schema: &Schema, set: &SetId) -> Option<Sql> {
-        let update = sql!("UPDATE ASN.CAPPLY_MEMBER SET FILLED = 'N', SHAPE_VERSION = NULL WHERE");
-        (self.existing == Existing::Filled || self.version.is_some())
+        let update = sql!("UPDATE ASN.CAPPLY_MEMBER SET FILLED = 'N', GAP_ACCEPTED = 'N', SHAPE_VERSION = NULL WHERE");
+        (self.existing == Existing::Filled || self.accepts_gap || self.version.is_some())
             .then(|| set.restrict_to(schema, &self.target, update))
     }
 }

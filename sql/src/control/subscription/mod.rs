@@ -1,13 +1,17 @@
 //! Subscription sets and their members, in the control database.
 
 mod filters;
+mod kind;
 mod member;
+mod statement;
 
 pub use filters::Filters;
+pub use kind::TargetKind;
 pub use member::{
-    ColumnKind, Existing, Member, MemberColumn, MemberState, OnChange, advance, ibm_members, members,
+    ColumnKind, DEFAULT_INTERVAL, Existing, Member, MemberColumn, MemberState, OnChange, advance, ibm_members, members,
     members_with_columns,
 };
+pub use statement::{Statement, When};
 
 use super::Schema;
 use crate::data::{Position, TableName};
@@ -15,8 +19,9 @@ use crate::engine::{Session, Sql};
 use crate::{Error, Result, sql};
 use member::MEMBER_TABLES;
 use std::fmt;
+use std::time::Duration;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SetId {
     pub qualifier: String,
     pub name: String,
@@ -49,28 +54,43 @@ impl fmt::Display for SetId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
+    #[default]
     Merge,
     Ordered,
 }
 
-impl Mode {
-    /// IBM's transaction mode is a COMMIT_COUNT that is not NULL.
-    pub fn commit_count(self) -> Option<i32> {
-        (self == Self::Ordered).then_some(0)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Activation {
     Off = 0,
+    #[default]
     On = 1,
     Once = 2,
 }
 
+/// When a set runs, and how much it takes at once.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Timing {
+    /// The pause between two runs. Zero is none, or with an event, no runs but the event's.
+    pub every: Duration,
+    pub event: Option<String>,
+    /// How long ago a transaction must have committed.
+    pub delay: Duration,
+    /// The most commit time that a cycle may span. Zero is any.
+    pub max_synch_minutes: u32,
+    /// In ordered mode, the most source transactions in a cycle. Zero is any.
+    pub commit_count: u32,
+}
+
+impl Timing {
+    pub fn is_continuous(&self) -> bool {
+        self.every.is_zero() && self.event.is_none()
+    }
+}
+
 /// What defines a set. It does not change as the set runs.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Set {
     pub id: SetId,
     pub activation: Activation,
@@ -81,7 +101,10 @@ pub struct Set {
     pub fire_triggers: bool,
     pub refreshes_on_gap: bool,
     pub blocks_refreshes: bool,
-    pub sleep_minutes: u32,
+    pub timing: Timing,
+    pub statements: Vec<Statement>,
+    /// Where its CCD targets are registered as sources.
+    pub target_capture_schema: Option<String>,
     /// Its rows are in tables that IBM's Apply reads too.
     pub is_among_ibms: bool,
     /// It was IBM's Apply's, and can be again.
@@ -94,32 +117,42 @@ pub struct Set {
 pub fn sets(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Set>> {
     const IS_AMONG_IBMS: &str = "EXISTS (SELECT 1 FROM ASN.CAPPLY_VERSION WHERE PART = 'APPLY_IBM')";
     let rest = format!(
-"FIRE_TRIGGERS, REFRESH_ON_GAP, REFRESH_BLOCKED, ADOPTED, CASE WHEN {IS_AMONG_IBMS} THEN 1 ELSE 0 END
+"SLEEP_SECONDS, DELAY_SECONDS, FIRE_TRIGGERS, REFRESH_ON_GAP, REFRESH_BLOCKED, ADOPTED, CASE WHEN {IS_AMONG_IBMS} THEN 1 ELSE 0 END
          FROM ASN.IBMSNAP_SUBS_SET s LEFT JOIN ASN.CAPPLY_SET o ON o.APPLY_QUAL = s.APPLY_QUAL AND o.SET_NAME = s.SET_NAME
          WHERE o.SET_NAME IS NOT NULL OR NOT {IS_AMONG_IBMS}");
-    read_sets(db, schema, &rest)
+    let statements = statement::all(db, schema)?;
+    read_sets(db, schema, &rest, &statements)
 }
 
 /// Every set in IBM's table, where there may be none of ours.
 pub fn ibm_sets(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Set>> {
-    read_sets(db, schema, "'N', 'N', 'N', 'Y', 1 FROM ASN.IBMSNAP_SUBS_SET s")
+    let statements =
+        if db.has_table(&schema.table("IBMSNAP_SUBS_STMTS"))? { statement::all(db, schema)? } else { Vec::new() };
+    read_sets(db, schema, "0, 0, 'N', 'N', 'N', 'Y', 1 FROM ASN.IBMSNAP_SUBS_SET s", &statements)
 }
 
-fn read_sets(db: &mut dyn Session, schema: &Schema, rest: &str) -> Result<Vec<Set>> {
+fn read_sets(db: &mut dyn Session, schema: &Schema, rest: &str, statements: &[(SetId, Statement)]) -> Result<Vec<Set>> {
     let query = format!(
-        "SELECT s.APPLY_QUAL, s.SET_NAME, ACTIVATE, upper(trim(SOURCE_SERVER)), upper(trim(TARGET_SERVER)),
-                trim(CAPTURE_SCHEMA), COMMIT_COUNT, coalesce(SLEEP_MINUTES, 0),
+        "SELECT s.APPLY_QUAL, s.SET_NAME, COMMIT_COUNT, AUX_STMTS, ACTIVATE, upper(trim(SOURCE_SERVER)),
+                upper(trim(TARGET_SERVER)), trim(CAPTURE_SCHEMA), TGT_CAPTURE_SCHEMA,
                 CASE WHEN SET_TYPE <> 'R' THEN 'a SET_TYPE other than R'
                      WHEN WHOS_ON_FIRST <> 'S' THEN 'a WHOS_ON_FIRST other than S'
-                     WHEN REFRESH_TYPE <> 'R' THEN 'a REFRESH_TYPE other than R'
-                     WHEN AUX_STMTS <> 0 THEN 'AUX_STMTS'
+                     WHEN REFRESH_TYPE NOT IN ('R', 'E', 'B') THEN 'a REFRESH_TYPE other than R, E or B'
+                     WHEN REFRESH_TYPE <> 'R' AND coalesce(EVENT_NAME, '') = '' THEN 'event timing with no EVENT_NAME'
                      WHEN trim(FEDERATED_SRC_SRVR) <> '' OR trim(FEDERATED_TGT_SRVR) <> '' THEN 'a federated server'
                      WHEN trim(JRN_NAME) <> '' THEN 'a journal (JRN_NAME)' END,
-                {rest} ORDER BY 1, 2"
+                REFRESH_TYPE, EVENT_NAME, MAX_SYNCH_MINUTES, SLEEP_MINUTES, {rest} ORDER BY 1, 2"
     );
     db.query_map(schema.sql(&query), |row| {
+        let (id, commit_count) = (SetId { qualifier: row.get()?, name: row.get()? }, row.get::<Option<i32>>()?);
+        let statements: Vec<_> =
+            statements.iter().filter(|(set, _)| *set == id).map(|(_, statement)| statement.clone()).collect();
+        let miscount = (row.get::<i64>()? != statements.len() as i64)
+            .then(|| "an AUX_STMTS that is not the number of its rows in IBMSNAP_SUBS_STMTS".to_owned());
         Ok(Set {
-            id: SetId { qualifier: row.get()?, name: row.get()? },
+            id,
+            statements,
+            mode: commit_count.map_or(Mode::Merge, |_| Mode::Ordered),
             activation: match row.get()? {
                 1_i32 => Activation::On,
                 2 => Activation::Once,
@@ -128,16 +161,33 @@ fn read_sets(db: &mut dyn Session, schema: &Schema, rest: &str) -> Result<Vec<Se
             source_server: row.get()?,
             target_server: row.get()?,
             capture_schema: row.get()?,
-            mode: row.get::<Option<i32>>()?.map_or(Mode::Merge, |_| Mode::Ordered),
-
-            sleep_minutes: row.get::<i32>()?.try_into().unwrap_or(0),
-            unsupported: row.text()?,
+            target_capture_schema: row.text()?,
+            unsupported: row.text()?.or(miscount),
+            timing: read_timing(row, commit_count)?,
             fire_triggers: row.flag()?,
             refreshes_on_gap: row.flag()?,
             blocks_refreshes: row.flag()?,
             is_adopted: row.flag()?,
             is_among_ibms: row.get()?,
         })
+    })
+}
+
+fn read_timing(row: &mut crate::data::Row, commit_count: Option<i32>) -> Result<Timing> {
+    let (refresh_type, event) = (row.get::<String>()?, row.text()?);
+    let count = |number: Option<i32>| number.unwrap_or(0).max(0) as u32;
+    let [max_synch_minutes, minutes, seconds, delay] = [row.get()?, row.get()?, row.get()?, row.get()?].map(count);
+    let every = Duration::from_secs(60 * u64::from(minutes) + u64::from(seconds));
+    Ok(Timing {
+        every: match &refresh_type[..] {
+            "E" => Duration::ZERO,
+            "B" => every.max(Duration::from_secs(1)),
+            _ => every,
+        },
+        event: event.filter(|_| refresh_type != "R"),
+        delay: Duration::from_secs(delay.into()),
+        max_synch_minutes,
+        commit_count: count(commit_count),
     })
 }
 
@@ -159,26 +209,54 @@ impl Set {
     }
 
     /// Stores what can be altered.
-    pub fn update(&self, schema: &Schema) -> [Sql; 3] {
-        let count = if self.mode == Mode::Ordered { "coalesce(COMMIT_COUNT, 0)" } else { "NULL" };
-        let update = format!("UPDATE ASN.IBMSNAP_SUBS_SET SET ACTIVATE = ?, COMMIT_COUNT = {count} WHERE");
-        [
-            self.id.restrict(schema, sql!(update, self.activation as i32)),
+    pub fn update(&self, schema: &Schema) -> Vec<Sql> {
+        let Timing { every, event, delay, max_synch_minutes, commit_count } = &self.timing;
+        let update = "UPDATE ASN.IBMSNAP_SUBS_SET SET ACTIVATE = ?, COMMIT_COUNT = ?, REFRESH_TYPE = ?, SLEEP_MINUTES = ?, EVENT_NAME = ?, \
+        MAX_SYNCH_MINUTES = ?, AUX_STMTS = ?, TGT_CAPTURE_SCHEMA = ? WHERE";
+        let refresh_type = match event {
+            None => "R",
+            Some(_) if every.is_zero() => "E",
+            Some(_) => "B",
+        };
+        // IBM's transaction mode is a COMMIT_COUNT that is not NULL.
+        let update = sql!(
+            update,
+            self.activation as i32,
+            (self.mode == Mode::Ordered).then_some(u64::from(*commit_count)),
+            refresh_type,
+            every.as_secs() / 60,
+            event.as_ref(),
+            Some(u64::from(*max_synch_minutes)).filter(|&minutes| minutes > 0),
+            self.statements.len(),
+            self.target_capture_schema.as_ref()
+        );
+        let options = sql!(
+            schema.sql("INSERT INTO ASN.CAPPLY_SET VALUES (?, ?, ?, ?, ?, ?, ?, ?)"),
+            &self.id.qualifier,
+            &self.id.name,
+            self.fire_triggers,
+            self.is_adopted,
+            self.refreshes_on_gap,
+            self.blocks_refreshes,
+            every.as_secs() % 60,
+            delay.as_secs()
+        );
+        let own = vec![
+            self.id.restrict(schema, update),
             self.id.restrict(schema, sql!("DELETE FROM ASN.CAPPLY_SET WHERE")),
-            sql!(
-                schema.sql("INSERT INTO ASN.CAPPLY_SET VALUES (?, ?, ?, ?, ?, ?)"),
-                &self.id.qualifier,
-                &self.id.name,
-                self.fire_triggers,
-                self.is_adopted,
-                self.refreshes_on_gap,
-                self.blocks_refreshes
-            ),
-        ]
+            options,
+        ];
+        [own, statement::store(schema, &self.id, &self.statements)].concat()
     }
 
     pub fn delete(&self, schema: &Schema) -> Vec<Sql> {
-        let tables = MEMBER_TABLES.into_iter().chain(["CAPPLY_PATTERN", "CAPPLY_SET", "IBMSNAP_SUBS_SET"]);
+        let tables = MEMBER_TABLES.into_iter().chain([
+            "CAPPLY_PATTERN",
+            "CAPPLY_EVENT",
+            "IBMSNAP_SUBS_STMTS",
+            "CAPPLY_SET",
+            "IBMSNAP_SUBS_SET",
+        ]);
         let rows = tables.map(|table| self.id.restrict(schema, sql!(format!("DELETE FROM ASN.{table} WHERE"))));
         rows.chain([super::problem::clear(schema, &self.id.job())]).collect()
     }

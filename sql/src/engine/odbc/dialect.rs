@@ -63,6 +63,11 @@ impl Dialect for OdbcDialect {
         }
     }
 
+    /// Only a session knows the server's time zone.
+    fn moment(&self, _time: jiff::Timestamp) -> String {
+        self.control_types().now.to_owned()
+    }
+
     fn lexicon(&self) -> &'static dyn sqlparser::dialect::Dialect {
         &sqlparser::dialect::GenericDialect {}
     }
