@@ -14,7 +14,7 @@ impl Address {
     pub fn parse(url: &str) -> Result<Self> {
         let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
         match scheme.to_ascii_lowercase().as_str() {
-            "postgres" | "postgresql" => postgres::Address::parse(url).map(Self::Postgres),
+            "postgres" | "postgresql" => postgres::Address::parse(url, &postgres::CONVENTIONS).map(Self::Postgres),
             "sqlite" => sqlite::Address::parse(rest).map(Self::Sqlite),
             "db2" => odbc::Address::parse_db2(url).map(Self::Odbc),
             "odbc" => odbc::Address::parse_odbc(rest).map(Self::Odbc),

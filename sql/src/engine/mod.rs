@@ -2,6 +2,7 @@
 
 mod address;
 mod dialect;
+mod net;
 pub mod odbc;
 pub mod postgres;
 mod session;

@@ -1,6 +1,6 @@
 //! Carries an output plug-in's messages, without reading them, from a replication connection or from a query.
 
-use super::address::Address;
+use super::Address;
 use super::errors::server_error;
 use super::rows::message;
 use super::startup::log_in;

@@ -1,4 +1,4 @@
-use super::address::Address;
+use super::Address;
 use super::pipeline::Connection;
 use super::startup::log_in;
 use super::{PostgresDialect, catalog, check, load, prerequisites, storage};

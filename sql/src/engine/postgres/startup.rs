@@ -1,6 +1,6 @@
 //! Logs in, and pins every setting that could change how a value is spelled or a statement is planned.
 
-use super::address::Address;
+use super::Address;
 use super::errors::server_error;
 use super::wire::{CONNECT_TIMEOUT, Wire, lost};
 use crate::{Error, Result, Stop};

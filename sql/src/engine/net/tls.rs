@@ -1,6 +1,6 @@
 //! TLS, with libpq's meanings for `sslmode`.
 
-use super::address::{Address, SslMode};
+use super::{Endpoint, SslMode};
 use crate::{Error, Result};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -11,7 +11,7 @@ use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use std::sync::Arc;
 
-pub(super) fn client(address: &Address) -> Result<ClientConnection> {
+pub(super) fn client(address: &Endpoint) -> Result<ClientConnection> {
     let provider = aws_lc_rs::default_provider();
     let trusted = match &address.root_certificates {
         Some(path) => Some(CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(|error| {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use url::Url;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum SslMode {
+pub(crate) enum SslMode {
     Disable,
     Prefer,
     Require,
@@ -14,28 +14,42 @@ pub(super) enum SslMode {
     VerifyFull,
 }
 
-#[derive(Clone, Debug)]
-pub struct Address {
-    /// The URL without its password.
-    shown: Url,
-    /// A name, an IP address, or the folder of a Unix socket.
-    pub(super) host: String,
-    pub(super) port: u16,
-    pub(super) user: String,
-    password: Option<SecretString>,
-    pub database: String,
-    pub(super) ssl_mode: SslMode,
-    pub(super) root_certificates: Option<PathBuf>,
+/// What one engine's URLs are called, and what they may leave out.
+#[derive(Debug)]
+pub(crate) struct Conventions {
+    pub engine: &'static str,
+    pub scheme: &'static str,
+    pub port: u16,
+    pub user_variable: &'static str,
+    pub password_variable: &'static str,
 }
 
-impl Address {
+#[derive(Clone, Debug)]
+pub struct Endpoint {
+    conventions: &'static Conventions,
+    /// The URL without its password.
+    shown: Url,
+    /// A name, an IP address, or a path that leads to a Unix socket.
+    pub(crate) host: String,
+    pub(crate) port: u16,
+    pub(crate) user: String,
+    password: Option<SecretString>,
+    pub database: String,
+    pub(crate) ssl_mode: SslMode,
+    pub(crate) root_certificates: Option<PathBuf>,
+}
+
+impl Endpoint {
     /// No message repeats any of the URL: in a mistyped one, any part may be the password.
-    pub(crate) fn parse(text: &str) -> Result<Self> {
+    pub(crate) fn parse(text: &str, conventions: &'static Conventions) -> Result<Self> {
+        let Conventions { engine, scheme, port, user_variable, .. } = *conventions;
         let wrong = |cause: &str| {
             Error::usage(
-                format!("a PostgreSQL URL {cause}"),
-                "write postgres://USER:PASSWORD@HOST:PORT/DATABASE, with %XX for / ? # @ in the password; the options \
-                 are host, port, user, password, sslrootcert, and sslmode=disable|prefer|require|verify-ca|verify-full",
+                format!("a {engine} URL {cause}"),
+                format!(
+                    "write {scheme}://USER:PASSWORD@HOST:PORT/DATABASE, with %XX for / ? # @ in the password; the options \
+                 are host, port, user, password, sslrootcert, and sslmode=disable|prefer|require|verify-ca|verify-full"
+                ),
             )
         };
         let url = Url::parse(text.trim()).map_err(|error| wrong(&format!("is malformed ({error})")))?;
@@ -48,7 +62,8 @@ impl Address {
         };
         let mut address = Self {
             host: decoded(url.host_str().unwrap_or("localhost").trim_matches(['[', ']']))?,
-            port: url.port().unwrap_or(5432),
+            port: url.port().unwrap_or(port),
+            conventions,
             user: decoded(url.username())?,
             password: url.password().map(decoded).transpose()?.map(Into::into),
             database: decoded(url.path().trim_start_matches('/'))?,
@@ -82,7 +97,7 @@ impl Address {
         address.shown.set_password(None).ok();
         address.shown.set_query(Some(shown_options.join("&").as_str()).filter(|options| !options.is_empty()));
         if address.user.is_empty() {
-            let from_environment = std::env::var("PGUSER").or_else(|_| std::env::var("USER"));
+            let from_environment = std::env::var(user_variable).or_else(|_| std::env::var("USER"));
             address.user = from_environment.map_err(|_| wrong("names no user"))?;
         }
         if address.database.is_empty() {
@@ -91,8 +106,8 @@ impl Address {
         Ok(address)
     }
 
-    pub(super) fn password(&self) -> Option<SecretString> {
-        self.password.clone().or_else(|| std::env::var("PGPASSWORD").ok().map(Into::into))
+    pub(crate) fn password(&self) -> Option<SecretString> {
+        self.password.clone().or_else(|| std::env::var(self.conventions.password_variable).ok().map(Into::into))
     }
 
     pub(crate) fn place(&self) -> String {
@@ -106,7 +121,7 @@ impl Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.shown.fmt(f)
     }
@@ -115,13 +130,14 @@ impl fmt::Display for Address {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::postgres::CONVENTIONS;
 
     #[test]
     fn the_password_is_kept_and_never_shown() {
         for url in ["postgres://u:s3cret%2F+@h/d?sslmode=require", "postgres://u@h/d?password=s3cret%2F+"] {
-            let address = Address::parse(url).unwrap();
+            let address = Endpoint::parse(url, &CONVENTIONS).unwrap();
             assert!(!format!("{address} {address:?}").contains("s3cret"));
-            let saved = Address::parse(&address.url_with_password()).unwrap();
+            let saved = Endpoint::parse(&address.url_with_password(), &CONVENTIONS).unwrap();
             assert_eq!(saved.password.unwrap().expose_secret(), "s3cret/+");
         }
     }
@@ -129,7 +145,7 @@ mod tests {
     #[test]
     fn an_unescaped_password_is_refused_without_being_repeated() {
         for url in ["postgres://u:1/s3cret@h/d", "postgres://u:1#s3cret@h/d", "postgres://u:1?s3cret@h/d"] {
-            assert!(!Address::parse(url).unwrap_err().to_string().contains("s3cret"));
+            assert!(!Endpoint::parse(url, &CONVENTIONS).unwrap_err().to_string().contains("s3cret"));
         }
     }
 }
