@@ -54,8 +54,8 @@ pub fn init(context: &mut Context, server: &str, schema: &CaptureSchema, script:
         false => Schema::asn(db.dialect()).missing(db, &[Part::Apply, Part::Target]),
     };
     if script {
-        say_script(&plan(&mut *server.connect()?)?, &schema);
-        return Ok(());
+        let db = &mut *server.connect()?;
+        return say_script(&plan(db)?, db);
     }
     creating([&server; 2], || {
         let mut db = server.connect()?;
@@ -69,8 +69,9 @@ pub fn init(context: &mut Context, server: &str, schema: &CaptureSchema, script:
     })
 }
 
-pub fn say_script(statements: &[Sql], schema: &Schema) {
-    statements.iter().for_each(|statement| say(statement.to_script(schema.dialect())));
+pub fn say_script(statements: &[Sql], db: &mut dyn Session) -> Result<()> {
+    let statements = statements.iter().map(|statement| statement.inlined(db.dialect())).collect();
+    db.script(statements).map(|script| script.iter().for_each(|statement| say(format_args!("{statement};"))))
 }
 
 pub fn remove(context: &mut Context, server: &str, is_confirmed: bool) -> Result<()> {

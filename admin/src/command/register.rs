@@ -19,7 +19,8 @@ pub fn register(context: &mut Context, arguments: &Register) -> Result<()> {
     let requests: Vec<_> = tables::find(&mut *db, &server.name, &arguments.tables)?.into_iter().map(request).collect();
     let mut registrar = Registrar::new(&server, &mut *db, &schema, arguments.triggers.allow(&arguments.tables)?)?;
     if arguments.script {
-        say_script(&registrar.script(&requests)?, &schema);
+        let statements = registrar.script(&requests)?;
+        say_script(&statements, &mut *db)?;
         return Ok(());
     }
     match &registrar.register(&requests)?.notes[..] {

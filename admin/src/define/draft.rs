@@ -82,7 +82,8 @@ impl OpenSet {
 
     pub(super) fn say_script(&mut self, drafts: &[Draft]) -> Result<()> {
         let ddl = self.ddl(drafts)?;
-        ddl.iter().filter_map(Ddl::statement).for_each(|statement| say(format_args!("{statement};")));
+        let script = self.target.script(ddl.iter().filter_map(Ddl::statement).map(str::to_owned).collect())?;
+        script.iter().for_each(|statement| say(format_args!("{statement};")));
         ddl.is_empty().then(|| say("-- The target needs no change."));
         Ok(())
     }

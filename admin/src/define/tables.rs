@@ -23,7 +23,7 @@ impl Pattern {
         texts.iter().map(|text| parse_name(text)).flatten_ok().map(|parts| pattern(parts?)).collect()
     }
 
-    /// A name without a schema is looked for in `default_schema`, if given. A lone `*` is every table.
+    /// A name without a schema is looked for in `default_schema`, if given. A lone `*` is every table of the database.
     pub fn matches(&self, table: &TableName, dialect: &dyn Dialect, default_schema: Option<&str>) -> bool {
         let part_matches = |part: &NamePart, spelled: &str| {
             let fold = |text: &str| {
@@ -39,7 +39,10 @@ impl Pattern {
         part_matches(&self.name, &table.name)
             && match &self.schema {
                 Some(schema) => part_matches(schema, &table.schema),
-                None => self.is_everything() || default_schema.is_none_or(|schema| table.schema == schema),
+                None => {
+                    (self.is_everything() && !dialect.schemas_are_databases())
+                        || default_schema.is_none_or(|schema| table.schema == schema)
+                }
             }
     }
 

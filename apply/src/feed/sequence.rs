@@ -64,9 +64,16 @@ impl<'a> Sequence<'a> {
                     continue;
                 }
                 if let Some(snapshot) = &joining.snapshot
-                    && snapshot.sees(u32::from_be_bytes(
-                        *self.units.get(&commit).and_then(|unit| unit.id.last_chunk()).ok_or_else(malformed)?,
-                    ))
+                    && snapshot
+                        .sees_at(
+                            u32::from_be_bytes(
+                                *self.units.get(&commit).and_then(|unit| unit.id.last_chunk()).ok_or_else(malformed)?,
+                            ),
+                            commit.offset,
+                        )
+                        .ok_or_else(|| {
+                            member.gap(format_args!("another server took the source's place while {table} was loaded"))
+                        })?
                 {
                     continue;
                 }

@@ -52,8 +52,11 @@ pub fn loosen(
                 .flatten()
                 .filter(|ledger| ledger.column(&was.target).is_some())
                 .map(|ledger| &ledger.name);
-            let is_narrower =
-                had.kind.widens_to(column.kind) || (hop.from.name() != to.name() && had.kind == column.kind);
+            let is_narrower = if hop.from.name() == to.name() {
+                to.is_wider(column, had)
+            } else {
+                had.kind.widens_to(column.kind) || had.kind == column.kind
+            };
             statements.extend(
                 [table].into_iter().chain(listing).filter(|_| is_narrower).filter_map(|table| to.widen(table, &wanted)),
             );

@@ -103,6 +103,15 @@ impl Member {
         let column = &self.layout.into.fields[field].column;
         let error =
             Error::new(ErrorKind::Refused, format!("the value does not fit type {}: it {misfit}", column.declared));
-        self.fault(error, key, Some(&column.name))
+        let selected = &self.routes[field].selected;
+        let way_out = self.selection.plain(selected).and_then(|source| self.source_dialect().settle(misfit, source));
+        let remedy = |expression| {
+            let table = self.definition.source.shell_word();
+            format!(
+                "replace such values: give `capply member alter` for {table} a --compute of {}={expression}",
+                selected.target
+            )
+        };
+        self.fault(way_out.map(remedy).into_iter().fold(error, Error::fix), key, Some(&column.name))
     }
 }

@@ -159,7 +159,9 @@ impl Members {
                 .try_for_each(|ledger| seed(source, target, member, &ledgers[ledger - list.len()].into))?;
         }
         let reactive = list.iter().find(|member| member.target.reactions.ordinary);
-        if let Some((member, grant)) = reactive.zip(refusal.as_ref()) {
+        let inescapable = list.iter().find(|member| member.target.reactions.inescapable && !set.fire_triggers);
+        let dropping = inescapable.zip(Some("drop them from the target, as its database cannot silence them"));
+        if let Some((member, grant)) = reactive.zip(refusal.as_deref()).or(dropping) {
             let cause = format!(
                 "the triggers or cascades of {} would act a second time on changes that the source has made",
                 member.target.name

@@ -59,6 +59,8 @@ pub fn is_ours(table: &TableName) -> bool {
         "CAPPLY_EVICTABLE_",
         "CAPPLY_STAGE",
         "CAPPLY_DDL",
+        "CAPPLY_BINLOG",
+        "CAPPLY_LINKS_",
         Ledger::Owned.prefix(),
         Ledger::Kept.prefix(),
     ];
@@ -177,7 +179,7 @@ impl Schema {
             format!(" {}{rest}", self.dialect.first_rows(count.parse().expect("a number follows LIMIT")))
         };
         let mut parts = text.split(" LIMIT ");
-        parts.next().unwrap_or_default().to_owned() + &parts.map(limited).collect::<String>()
+        self.dialect.respell(parts.next().unwrap_or_default().to_owned() + &parts.map(limited).collect::<String>())
     }
 
     /// The names of the parts that are there. Fails if any is of a format that this release does not know.

@@ -6,6 +6,11 @@ use super::{Kind, Value};
 /// Why a value does not fit, to follow the words "the value".
 pub type Misfit = &'static str;
 
+/// Those for which `Dialect::settle` may know a way out.
+pub const ZERO_DATE: Misfit = "is a date with a zero in place of its year, month or day";
+pub const HAS_NUL: Misfit = "contains a NUL character";
+pub const NOT_FINITE: Misfit = "is infinite, or not a number";
+
 const NOT_A_NUMBER: Misfit = "is not a number";
 
 /// Returns the same value in the form that a column of `kind` stores.
@@ -141,6 +146,8 @@ fn temporal(text: &str, has_date: bool, has_time: bool, has_zone: bool, fraction
     let is_zero = |text: &str| !text.bytes().any(|byte| matches!(byte, b'1'..=b'9'));
     if !(date_is_iso && clock_is_iso && zone_is_iso && all_digits(decimals)) {
         Err(NOT_ISO)
+    } else if has_date && date.split('-').any(is_zero) {
+        Err(ZERO_DATE)
     } else if has_date && clock.starts_with("24") {
         Err("is in hour 24, and would move to the next day")
     } else if !has_time && !is_zero(clock) {
@@ -193,6 +200,7 @@ mod tests {
             (Value::Text("abc ".into()), Kind::Text { limit: Some(3) }),
             (Value::Integer(2), Kind::Boolean),
             (Value::Text("today".into()), DATE),
+            (Value::Text("2020-00-00".into()), DATE),
             (Value::Text("2020-01-02 24:00:00".into()), SECONDS),
             (Value::Text("01-02-03".into()), DATE),
             (Value::Text("2020-01-02 03:00:00".into()), DATE),

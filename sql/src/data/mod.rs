@@ -9,7 +9,7 @@ mod table;
 mod value;
 
 pub use batch::{Batch, Cell, Operation};
-pub use fit::{Misfit, exact_float, fit};
+pub use fit::{HAS_NUL, Misfit, NOT_FINITE, ZERO_DATE, exact_float, fit};
 pub use name::{NamePart, TableName, parse_name, quote, short_hash, shorten};
 pub use position::Position;
 pub use snapshot::Snapshot;

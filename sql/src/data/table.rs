@@ -135,6 +135,8 @@ pub struct Reactions {
     pub ordinary: bool,
     /// Triggers that their owner wants fired for a replica too.
     pub insistent: bool,
+    /// Triggers that nothing can silence, on an engine that does silence cascades.
+    pub inescapable: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

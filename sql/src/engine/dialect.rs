@@ -81,6 +81,21 @@ pub trait Dialect: Sync {
     /// How its SQL is split into tokens.
     fn lexicon(&self) -> &'static dyn sqlparser::dialect::Dialect;
 
+    /// Its schemas are the databases of one server, and an address names the one that the user means.
+    fn schemas_are_databases(&self) -> bool {
+        false
+    }
+
+    /// Mends what it spells otherwise in a statement on the control tables. It never gets a user's SQL.
+    fn respell(&self, statement: String) -> String {
+        statement
+    }
+
+    /// An expression that replaces those values of a column which do not fit a target for this reason.
+    fn settle(&self, _misfit: Misfit, _column: &Column) -> Option<String> {
+        None
+    }
+
     /// Has the session find functions and tables as its user's other sessions do.
     fn use_own_names(&self) -> Option<&'static str> {
         None
@@ -196,6 +211,11 @@ pub trait Dialect: Sync {
     /// Lets the column hold NULL. `None` if that takes more than a statement.
     fn allow_null(&self, table: &TableName, column: &str) -> Option<String> {
         Some(drop_not_null(table, column))
+    }
+
+    /// Whether a column of this engine holds every value of another of its columns, and more.
+    fn is_wider(&self, wide: &Column, narrow: &Column) -> bool {
+        narrow.kind.widens_to(wide.kind)
     }
 
     /// Gives a column a wider type. `None` where a type limits no value.

@@ -99,6 +99,11 @@ pub trait Session: Send {
         Ok(Vec::new())
     }
 
+    /// What a DBA must run in the engine's own client, to the effect of these statements.
+    fn script(&mut self, statements: Vec<String>) -> Result<Vec<String>> {
+        Ok(statements)
+    }
+
     fn has_table(&mut self, name: &TableName) -> Result<bool>;
 
     /// Whether a new index could not have this name.

@@ -35,11 +35,6 @@ impl Sql {
     pub fn inlined(&self, dialect: &dyn Dialect) -> String {
         self.replace_marks(|number| dialect.literal(&self.params[number]))
     }
-
-    /// The statement as a line of a script.
-    pub fn to_script(&self, dialect: &dyn Dialect) -> String {
-        self.inlined(dialect) + ";"
-    }
 }
 
 impl From<String> for Sql {

@@ -134,7 +134,7 @@ fn read_table(table: &mut Table, row: &mut Row) -> Result<()> {
         (None, false) => Form::Table,
     };
     (table.partitioned, table.has_heirs) = (kind == "p", row.get()?);
-    table.reactions = Reactions { ordinary: row.get()?, insistent: row.get()? };
+    table.reactions = Reactions { ordinary: row.get()?, insistent: row.get()?, inescapable: false };
     Ok(())
 }
 

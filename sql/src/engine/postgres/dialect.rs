@@ -1,5 +1,7 @@
 use super::types::{self, PADDED_TEXT, REAL, TEXT};
-use crate::data::{Batch, Cell, Column, Encoding, Field, Index, Kind, Misfit, TableName, Value, quote, shorten};
+use crate::data::{
+    Batch, Cell, Column, Encoding, Field, HAS_NUL, Index, Kind, Misfit, NOT_FINITE, TableName, Value, quote, shorten,
+};
 use crate::engine::dialect::quoted_list;
 use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql, Usage};
 use crate::sql;
@@ -54,6 +56,11 @@ impl Dialect for PostgresDialect {
 
     fn lexicon(&self) -> &'static dyn sqlparser::dialect::Dialect {
         &sqlparser::dialect::PostgreSqlDialect {}
+    }
+
+    fn settle(&self, misfit: Misfit, column: &Column) -> Option<String> {
+        let name = quote(&column.name);
+        (misfit == NOT_FINITE).then(|| format!("CASE WHEN {name}::text !~* 'infinity|nan' THEN {name} END"))
     }
 
     fn use_own_names(&self) -> Option<&'static str> {
@@ -130,6 +137,7 @@ impl Dialect for PostgresDialect {
             Kind::Decimal { .. } => "numeric",
             Kind::Bytes => "bytea",
             Kind::Temporal { time: false, .. } => "date",
+            Kind::Temporal { date: true, zone: true, fraction: ..=6, .. } => "timestamptz",
             Kind::Temporal { date: true, fraction: ..=6, .. } => "timestamp",
             Kind::Temporal { fraction: ..=6, .. } => "time",
             Kind::Text { .. } | Kind::Temporal { .. } | Kind::Label | Kind::Any | Kind::Other => "text",
@@ -206,7 +214,7 @@ impl Dialect for PostgresDialect {
     fn encode(&self, value: &Value<'_>, field: &Field, batch: &mut Batch) -> Result<(), Misfit> {
         match (value, field.encoding) {
             (Value::Null, _) => batch.push(Cell::Null),
-            (Value::Text(text), _) if text.contains('\0') => return Err("contains a NUL character"),
+            (Value::Text(text), _) if text.contains('\0') => return Err(HAS_NUL),
             (Value::Text(text), _) => batch.push(Cell::Value(text.as_bytes())),
             (Value::Bytes(bytes), Encoding::Binary) => batch.push(Cell::Value(bytes)),
             (Value::Time(time), Encoding::Binary) => {

@@ -36,7 +36,7 @@ pub fn current_snapshot(db: &mut dyn Session) -> Result<Snapshot> {
                         (SELECT coalesce(json_agg(x::xid::text::bigint), '[]') FROM pg_snapshot_xip(s) AS x)
                  FROM pg_current_snapshot() AS s";
     let mut row = db.query(query)?.pop().ok_or_else(|| Error::unexpected("empty reply"))?;
-    Ok(Snapshot { first_unseen: row.get()?, open: serde_json::from_str(&row.get::<String>()?)? })
+    Ok(Snapshot { first_unseen: row.get()?, open: serde_json::from_str(&row.get::<String>()?)?, log_end: None })
 }
 
 pub(super) fn await_open_writers(db: &mut dyn Session, stop: &Stop) -> Result<()> {
