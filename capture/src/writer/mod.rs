@@ -100,6 +100,14 @@ impl<'a> Writer<'a> {
         self.stored
     }
 
+    /// The session, inside the transaction of the next commit.
+    pub fn open_transaction(&mut self) -> Result<&mut dyn Session> {
+        if !std::mem::replace(&mut self.has_begun, true) {
+            self.db.execute(self.schema.dialect().begin())?;
+        }
+        Ok(&mut *self.db)
+    }
+
     pub fn begin(&mut self, offset: u64, id: u64, time: Timestamp) -> Result<()> {
         let position = self.next.position.at(offset);
         if position <= self.next.position {
