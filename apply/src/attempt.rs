@@ -1,17 +1,19 @@
 //! One attempt at a set: reads its definition afresh, then loads what is new or follows the changes.
 
-use crate::cycle;
+use crate::compare::settle;
+use crate::cycle::Cycles;
 use crate::feed::Cut;
 use crate::feed::changes::{Changes, SmallSteps, Until};
 use crate::follow::Follower;
 use crate::load::Loader;
+use crate::member::topology::Topology;
 use crate::member::{self, Members, refuse_same_table, select_all};
 use crate::pipe::first_cause;
 use crate::report::{self, Reporter, Tally};
 use crate::schedule::{LoadProgress, Options};
-use crate::target::Target;
 use crate::target::indexes::restore_indexes;
 use crate::target::tables::{create_missing_targets, own_copies};
+use crate::target::{Condemned, Target};
 use capply_sql::control::lease::Lease;
 use capply_sql::control::progress::{self, Checkpoint, Fence, TableCopy};
 use capply_sql::control::refresh::Log;
@@ -22,12 +24,15 @@ use capply_sql::engine::Session;
 use capply_sql::{Error, ErrorKind, Link, Result, Server, Stop};
 use foldhash::HashMap;
 use jiff::Timestamp;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 /// Looking for changed members takes at most one part in this many of the time.
 const WATCH_SHARE: u32 = 300;
+
+/// The commands that change the sets around this one also interrupt it.
+const LEAST_SURVEY_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What the threads of the attempt share.
 pub struct Attempt<'a> {
@@ -45,6 +50,8 @@ pub struct Attempt<'a> {
     options: &'a Options<'a>,
     /// The rows that a load has read and expects, while it does.
     loaded: Mutex<Option<LoadProgress>>,
+    /// Each member's source table and target, and what the databases said of those when they were compiled.
+    surveyed: OnceLock<(Vec<(TableName, TableName)>, Topology)>,
 }
 
 /// What outlasts an attempt.
@@ -59,6 +66,9 @@ pub struct Memory {
     small_steps: Option<SmallSteps>,
     /// The target refused a refresh row by row, so the next replaces its tables in one transaction.
     pub reloads_whole: bool,
+    /// A change has failed, and the next attempts read what it takes to name its transaction.
+    pub names_transactions: bool,
+    condemned: Arc<Condemned>,
 }
 
 impl Memory {
@@ -105,6 +115,7 @@ impl<'a> Attempt<'a> {
             lease,
             options,
             loaded: Mutex::default(),
+            surveyed: OnceLock::new(),
         })
     }
 
@@ -146,12 +157,14 @@ impl<'a> Attempt<'a> {
             return Err(Error::stale("a member has followed a change"));
         }
         opened.change_due = followed.due;
+        let (reverse, settler_stop) = (control.with(|db| settle::reverse_of(db, self.set))?, self.stop.child());
         let (reporter, is_over, waker) = (Reporter::new(&self), AtomicBool::new(false), std::thread::current());
         let (schema, defined) = (Schema::asn(self.control.dialect()), outline(&opened.members));
-        let (mut next_look, mut files) = (Instant::now(), Link::new(&self.target, &self.lease.label()));
+        let (mut next_look, mut next_survey, mut target) =
+            (Instant::now(), Instant::now(), Link::new(&self.target, &self.lease.label()));
         let watch_members = |db: &mut dyn Session, source: &mut Link| {
             if self.target.dialect().writes_files() && self.loaded.lock().expect("no holder panics").is_none() {
-                files.with(|files| files.publish(false))?;
+                target.with(|files| files.publish(false))?;
             }
             let (started, loaded) = (Instant::now(), *self.loaded.lock().expect("no holder panics"));
             if let Some(LoadProgress { done, expected }) = loaded
@@ -167,6 +180,18 @@ impl<'a> Attempt<'a> {
                 }
                 next_look = started + started.elapsed() * WATCH_SHARE;
             }
+            if let Some((tables, known)) =
+                self.surveyed.get().filter(|_| started >= next_survey && self.target.address.can_be_source())
+            {
+                let started = Instant::now();
+                if source.with(|source| {
+                    target.with(|target| Topology::survey((source, &self.schema), target, self.set, tables))
+                })? != *known
+                {
+                    self.stop.request();
+                }
+                next_survey = started + LEAST_SURVEY_INTERVAL.max(started.elapsed() * WATCH_SHARE);
+            }
             Ok(())
         };
         std::thread::scope(|scope| {
@@ -176,9 +201,15 @@ impl<'a> Attempt<'a> {
                 waker.unpark();
                 outcome
             });
+            let settling = reverse
+                .as_ref()
+                .filter(|_| self.set.is_from_master && !self.options.once)
+                .map(|reverse| scope.spawn(|| settle::persevere(&self, reverse, &settler_stop)));
             let reported = reporter
                 .run(control, || is_over.load(Ordering::SeqCst), watch_members)
                 .inspect_err(|_| self.stop.request());
+            settler_stop.request();
+            settling.iter().for_each(|settling| settling.thread().unpark());
             first_cause([work.join().expect("the worker does not panic"), reported])
         })?;
         if self.target.dialect().writes_files() { self.target.connect()?.publish(true) } else { Ok(()) }
@@ -265,10 +296,18 @@ impl<'a> Attempt<'a> {
             refresh: Some(next_refresh).filter(|_| !is_to_end && loader.is_none()),
             change: change_due.filter(|_| loader.is_none()),
         };
-        let small_steps = memory.small_steps;
+        let (small_steps, names_transactions, condemned) =
+            (memory.small_steps, memory.names_transactions, memory.condemned.clone());
         let follow = |mut feed: Changes<'_>, target| {
-            feed.small_steps = small_steps;
-            cycle::run(self, &members, feed, Target::new(target, &members, &fence, position), until, reporter)
+            (feed.small_steps, feed.needs_places) = (small_steps, names_transactions);
+            Cycles::new(
+                self,
+                &members,
+                (Target::new(target, &members, &fence, position), &fence),
+                &condemned,
+                reporter,
+            )?
+            .run(feed, until)
         };
         match (loader, feed) {
             (None, Ok(None)) => {
@@ -357,8 +396,24 @@ impl<'a> Attempt<'a> {
                 progress::set_owns(&schema, &set.id, &member.target.name, member.scope.ever.as_deref())
             };
             target.execute_all(members.list.iter().filter(has_grown).map(record))?;
+            let upstreams = members
+                .list
+                .iter()
+                .zip(&members.topology.upstream)
+                .filter_map(|(member, upstream)| Some((copies.get(&member.target.name)?, upstream)));
+            target.execute_all(
+                upstreams
+                    .filter(|(copy, upstream)| copy.upstream != **upstream)
+                    .map(|(copy, upstream)| progress::set_upstream(&schema, copy, upstream)),
+            )?;
             Ok(members)
         })?;
+        self.surveyed.get_or_init(|| {
+            (
+                members.list.iter().map(|member| (member.table().name.clone(), member.target.name.clone())).collect(),
+                members.topology.clone(),
+            )
+        });
         members.require_logging(source, set, &self.schema).map(|()| members)
     }
 

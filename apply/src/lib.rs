@@ -15,19 +15,22 @@ mod plan;
 mod qualifiers;
 mod refresh;
 mod report;
+mod retry;
 mod run;
 mod schedule;
 mod statements;
 mod target;
 mod timing;
 
-pub use compare::{Comparer, Comparison, Finding};
+pub use compare::{Comparer, Comparison, Finding, settle::reverse_of};
 pub use follow::{Followed, Follower, rename_in_scope};
 pub use member::create::{Ddl, refuse_long_names, run_ddl, target_ddl};
 pub use member::define::{Names, carry_name, default_columns, default_target};
 pub use member::{
     Expression, Members, Origin, Selection, first_uncovered, refuse_rows, refuse_same_table, select_all, stands_for,
 };
+pub use retry::{as_script, retry};
 pub use schedule::{LoadProgress, Options, run};
 pub use statements::check_statement;
 pub use target::indexes::restore_indexes;
+pub use target::lanes::refuse_unfit as refuse_lanes;

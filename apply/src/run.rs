@@ -71,6 +71,10 @@ pub fn persevere(options: &Options<'_>, set: &Set, lease: &Lease, stop: &Stop) -
             Err(error) if matches!(error.kind(), ErrorKind::Stale | ErrorKind::Stopped) => {
                 stop.sleep(Duration::from_millis(5))?
             }
+            Err(error)
+                if error.is_about_a_row()
+                    && worker.memory.load_time.is_zero()
+                    && !std::mem::replace(&mut worker.memory.names_transactions, true) => {}
             Err(error) if error.is_log_full() && worker.memory.take_smaller_steps() => {
                 tracing::warn!("set {}: committing less at a time: {}", set.id, error.cause());
             }

@@ -5,7 +5,7 @@ use crate::run::persevere;
 use capply_sql::control::lease::Lease;
 use capply_sql::control::subscription::{self, Activation, MemberState, Set, SetId};
 use capply_sql::control::trace::{self, Level};
-use capply_sql::control::{Part, Schema, problem, registration};
+use capply_sql::control::{Part, Schema, conflict, event, problem, registration};
 use capply_sql::data::Position;
 use capply_sql::engine::Session;
 use capply_sql::{Error, ErrorKind, Link, Result, Server, Servers, Stop};
@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 const TICK: Duration = Duration::from_millis(500);
 const HISTORY: SignedDuration = SignedDuration::from_hours(7 * 24);
+const CONFLICT_HISTORY: SignedDuration = SignedDuration::from_hours(30 * 24);
 const HISTORY_PRUNE_INTERVAL: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug)]
@@ -207,7 +208,19 @@ impl Scheduler<'_, '_> {
 
     fn prune_history(&self, db: &mut dyn Session) -> Result<()> {
         let cutoff = db.now()? - HISTORY;
-        capply_sql::control::event::prune(db, &self.schema, cutoff)?;
+        event::prune(db, &self.schema, cutoff)?;
+        for running in self.running.values() {
+            let detects = subscription::members(db, &self.schema, &running.set.id)?
+                .iter()
+                .any(|member| member.on_conflict.is_some());
+            // A target that is away is the set's to report.
+            detects.then(|| {
+                conflict::prune(
+                    &mut *self.options.servers.named(&running.set.target_server)?.connect()?,
+                    jiff::Timestamp::now() - CONFLICT_HISTORY,
+                )
+            });
+        }
         let is_shared = self.schema.borrows(db, Part::Apply)?;
         let ours = if is_shared { "APPLY_QUAL IN (SELECT APPLY_QUAL FROM ASN.CAPPLY_SET) AND " } else { "" };
         for (table, time) in [("APPLYTRAIL", "LASTRUN"), ("APPLYTRACE", "TRACE_TIME")] {

@@ -10,6 +10,7 @@ mod choice_traps;
 mod columns;
 mod commands;
 mod compare;
+mod conflicts;
 mod control_tables;
 mod crashes;
 mod db2_engine;
@@ -24,6 +25,7 @@ mod gaps;
 mod harness;
 mod history;
 mod ibm_capture;
+mod lanes;
 mod load_handoff;
 mod member_changes;
 mod names;
@@ -39,8 +41,10 @@ mod random_workload;
 mod recipes;
 mod refresh;
 mod refusals;
+mod rejected;
 mod security;
 mod shape_changes;
+mod shared_targets;
 mod sqlite_source;
 mod standbys;
 mod statements;
@@ -48,6 +52,7 @@ mod targets;
 mod timing;
 mod topology;
 mod trigger_capture;
+mod two_way;
 mod values;
 mod views;
 
@@ -61,6 +66,7 @@ fn main() -> ExitCode {
     for add in [
         chaos::add,
         standbys::add,
+        two_way::add,
         harness::add,
         adoption::add,
         choice_traps::add,
@@ -78,6 +84,10 @@ fn main() -> ExitCode {
         followed_changes::add,
         gaps::add,
         history::add,
+        rejected::add,
+        conflicts::add,
+        lanes::add,
+        shared_targets::add,
         file_targets::add,
         statements::add,
         timing::add,

@@ -16,7 +16,7 @@ pub fn seeded_random() -> (u64, Rng) {
     (seed, Rng::with_seed(seed))
 }
 
-fn create_tables(source: &Database) {
+pub fn create_tables(source: &Database) {
     source.run(
         "CREATE TABLE t(id integer PRIMARY KEY, v integer, big text);
          CREATE TABLE u(id integer PRIMARY KEY, v integer UNIQUE, big text);
@@ -50,7 +50,7 @@ fn statement(source: &Database, random: &mut Rng) -> String {
     }
 }
 
-fn write(source: &Database, random: &mut Rng, transactions: u32) {
+pub fn write(source: &Database, random: &mut Rng, transactions: u32) {
     let mut session = source.connect();
     for _ in 0..transactions {
         session.begin();

@@ -48,6 +48,8 @@ pub enum MemberCommand {
         #[command(flatten)]
         choices: Choices,
     },
+    /// Have the set go on without these members, until they are refreshed
+    Disable(Members),
     /// Take tables out of a set; their targets stay
     Drop(Members),
 }
@@ -69,7 +71,7 @@ pub struct Members {
     pub tables: Vec<String>,
 }
 
-fn position(text: &str) -> Result<Position, &'static str> {
+pub(super) fn position(text: &str) -> Result<Position, &'static str> {
     Position::parse(text).ok_or("write it as `capply status` does, or as 20 or 32 hexadecimal digits")
 }
 
@@ -93,6 +95,12 @@ pub struct Choices {
     #[arg(long, value_parser = OnChange::WORDS)]
     pub on_change: Option<String>,
 
+    /// Look for conflicts: source-wins, target-wins, greatest:COLUMN, least:COLUMN, latest-commit, add:COLUMN,..., sql:CONDITION or reject
+    #[arg(long, value_name = "RULE")]
+    pub on_conflict: Option<String>,
+    /// Let members of other sets fill the same target table; each keeps to its own rows
+    #[arg(long)]
+    pub shared: bool,
     /// What the target holds [default: copy; for files, ccd --condensed=false]
     #[arg(long, value_parser = TargetKind::WORDS, help_heading = "Kind")]
     pub kind: Option<String>,

@@ -1,8 +1,10 @@
 //! The command line.
 
+mod errors;
 mod member;
 mod set;
 
+pub use errors::{ErrorsCommand, Sets};
 pub use member::{Choices, LoadCommand, MemberCommand, Members};
 pub use set::{EventCommand, SetCommand, SetName, SetOptions};
 
@@ -141,6 +143,9 @@ pub enum Command {
         #[arg(long, conflicts_with = "dry_run")]
         script: bool,
     },
+    /// Deal with changes that a target has refused
+    #[command(subcommand)]
+    Errors(ErrorsCommand),
     /// Compare targets with their sources while both are written; exit with 3 if they differ
     Compare(Compare),
     /// Take out all that capply put into a database; its user tables stay
@@ -235,6 +240,9 @@ pub struct Register {
     /// Keep the old value of every column, not only of the key
     #[arg(long)]
     pub before_images: bool,
+    /// Whether the changes that an Apply makes to these tables travel on [default: true]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    pub recapture: Option<bool>,
     #[command(flatten)]
     pub triggers: Triggers,
     /// Print the SQL instead of running it

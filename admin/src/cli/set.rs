@@ -1,5 +1,5 @@
 use super::{CaptureSchema, Format};
-use capply_sql::control::subscription::Mode;
+use capply_sql::control::subscription::{Mode, OnError};
 use clap::{Args, Subcommand, ValueEnum};
 use jiff::{SignedDuration, Timestamp};
 
@@ -51,6 +51,19 @@ pub enum SetCommand {
         #[arg(long)]
         force: bool,
     },
+    /// Make a set two-way: its source becomes the master, and a new set brings back the changes made on its target
+    Reverse {
+        #[command(flatten)]
+        set: SetName,
+        /// The new set's name [default: the set's, with _BACK]
+        #[arg(long = "as", value_name = "NAME")]
+        name_back: Option<String>,
+        /// What the master does with a change that conflicts
+        #[arg(long, value_name = "RULE", default_value = "target-wins")]
+        on_conflict: String,
+        #[command(flatten)]
+        triggers: super::Triggers,
+    },
     /// Take over a set from IBM's Apply, at its synchpoint
     Adopt {
         #[command(flatten)]
@@ -89,6 +102,15 @@ pub struct SetOptions {
     /// Let the target's triggers and foreign keys act on what Apply writes
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
     pub fire_triggers: Option<bool>,
+    /// What to do about a change that the target refuses [default: stop]
+    #[arg(long, value_parser = OnError::WORDS)]
+    pub on_error: Option<String>,
+    /// Under a skip policy, still let the source win over a row that is missing or there already
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    pub rework: Option<bool>,
+    /// Write over this many connections; readers may then see part of a cycle [default: 1]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=64))]
+    pub lanes: Option<u32>,
     /// What to do when changes are lost [default: stop]
     #[arg(long, value_parser = ["stop", "refresh"])]
     pub on_gap: Option<String>,

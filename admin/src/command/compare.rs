@@ -41,6 +41,7 @@ pub fn run(context: &mut Context, arguments: &Compare) -> Result<Outcome> {
     for set in control.sets_like(arguments.set.as_deref(), arguments.qual.as_deref())? {
         let mut open = OpenSet::open(&context.servers, Control::open(control.server.clone())?, set)?;
         let members = if arguments.tables.is_empty() { open.members()? } else { choose(&mut open, &arguments.tables)? };
+        let reverse = capply_apply::reverse_of(&mut *control.db, &open.set)?;
         let OpenSet { set, source_server: source, target_server: target, capture_schema: schema, .. } = open;
         let capture = capply_capture::Options { server: source.clone(), schema, once: true, cold: false };
         let prod_capture = &|| {
@@ -50,6 +51,7 @@ pub fn run(context: &mut Context, arguments: &Compare) -> Result<Outcome> {
         };
         let comparer = Comparer {
             set: &set,
+            reverse: reverse.as_ref(),
             source,
             target,
             repairs: arguments.repair,

@@ -48,6 +48,17 @@ pub fn run(context: &mut Context, command: &MemberCommand) -> Result<()> {
             let chosen = choose(&mut open, tables)?;
             open.alter_members(context, &chosen, choices, !no_load)
         }
+        MemberCommand::Disable(members) => {
+            let (mut open, chosen) = open_members(context, members)?;
+            open.disable_members(context, &chosen)?;
+            chosen.iter().for_each(|member| {
+                say(format_args!(
+                    "set {} goes on without {}; `capply refresh` brings it back",
+                    open.set.id, member.target
+                ))
+            });
+            Ok(())
+        }
         MemberCommand::Drop(members) => drop(context, members),
     }
 }

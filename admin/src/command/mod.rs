@@ -3,6 +3,7 @@
 mod compare;
 mod database;
 mod demo;
+mod errors;
 mod event;
 mod load;
 mod member;
@@ -41,6 +42,7 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         }
         Command::Status { watch, format } => return status::show(context, watch, format),
         Command::Compare(arguments) => return compare::run(context, &arguments),
+        Command::Errors(command) => return errors::run(context, &command),
         Command::Demo { dir } => demo::run(&dir),
         Command::Replicate(arguments) => replicate::run(context, &arguments),
         Command::Server(command) => server::run(context, &command),

@@ -4,8 +4,8 @@ use crate::context::Context;
 use crate::define::tables;
 use crate::output::say;
 use capply_capture::{Registrar, Request};
-use capply_sql::control::Schema;
 use capply_sql::control::shape::Logging;
+use capply_sql::control::{Schema, registration};
 use capply_sql::data::parse_name;
 use capply_sql::{Error, Result};
 
@@ -17,9 +17,15 @@ pub fn register(context: &mut Context, arguments: &Register) -> Result<()> {
     let logging = if arguments.before_images { Logging::BeforeImages } else { Logging::Least };
     let request = |table| Request { table, columns: columns.clone(), logging };
     let requests: Vec<_> = tables::find(&mut *db, &server.name, &arguments.tables)?.into_iter().map(request).collect();
+    let recaptures = arguments
+        .recapture
+        .iter()
+        .flat_map(|&recaptures| requests.iter().map(move |request| (&request.table.name, recaptures)));
+    let settings: Vec<_> =
+        recaptures.map(|(table, recaptures)| registration::set_recapture(&schema, table, recaptures)).collect();
     let mut registrar = Registrar::new(&server, &mut *db, &schema, arguments.triggers.allow(&arguments.tables)?)?;
     if arguments.script {
-        let statements = registrar.script(&requests)?;
+        let statements = [registrar.script(&requests)?, settings].concat();
         say_script(&statements, &mut *db)?;
         return Ok(());
     }
@@ -27,7 +33,7 @@ pub fn register(context: &mut Context, arguments: &Register) -> Result<()> {
         [] => say("already registered"),
         notes => notes.iter().for_each(say),
     }
-    Ok(())
+    db.execute_all(settings)
 }
 
 pub fn unregister(

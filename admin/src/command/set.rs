@@ -53,6 +53,16 @@ pub fn run(context: &mut Context, command: &SetCommand) -> Result<()> {
             ));
             Ok(())
         }
+        SetCommand::Reverse { set: name, name_back, on_conflict, triggers } => {
+            let mut control = context.control()?;
+            let forward = control.set(name)?;
+            OpenSet::open(&context.servers, control, forward)?.reverse(
+                context,
+                name_back.as_deref(),
+                on_conflict,
+                triggers.triggers,
+            )
+        }
         SetCommand::Adopt { set, dry_run } => adoption::adopt(context, set, *dry_run),
         SetCommand::Release(name) => {
             let mut control = context.control()?;

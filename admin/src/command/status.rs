@@ -72,11 +72,24 @@ fn say_status(status: &Status) {
         }
         set.held.then(|| say(format_args!("\nset {} is held: the source keeps its changes without limit", set.name)));
         for member in set.members.iter().filter(|member| member.out_of_sync) {
-            let MemberStatus { target, reworked, reload, .. } = member;
-            say(format_args!(
-                "\nset {}: {target} is out of sync: {reworked} rows were reworked\nfix: run `{reload}`",
-                set.name
-            ));
+            let MemberStatus { target, reworked, rejected, unsettled_conflicts, reload, .. } = member;
+            let causes = [
+                (reworked, "rows were reworked"),
+                (rejected, "changes were put aside"),
+                (unsettled_conflicts, "conflicts are unsettled"),
+            ];
+            let causes = causes
+                .iter()
+                .filter(|(count, _)| **count > 0)
+                .map(|(count, what)| format!("{count} {what}"))
+                .collect::<Vec<_>>()
+                .join(", ");
+            let retry = if *rejected > 0 {
+                format!("mend the cause and run `capply errors retry {}`, or ", set.name)
+            } else {
+                String::new()
+            };
+            say(format_args!("\nset {}: {target} is out of sync: {causes}\nfix: {retry}run `{reload}`", set.name));
         }
     }
 }

@@ -118,7 +118,7 @@ impl OpenSet {
                 Members::compile(source, &mut *self.target, set, one.to_vec(), selections)?.try_queries(
                     source,
                     &mut *self.target,
-                    schema,
+                    (set, schema),
                 )
             });
             self.target.execute("ROLLBACK")?;
@@ -162,9 +162,7 @@ impl OpenSet {
             .zip(sizes.unwrap_or_default())
             .filter(|(_, size)| *size > Some(0));
         let mut notes = set
-            .map(|(setting, _)| {
-                format!("{setting} is not honoured: commits are sized by memory, and hold whole transactions")
-            })
+            .map(|(setting, _)| format!("{setting} is an upper limit here: commits are also sized by memory"))
             .collect_vec();
         let query = sql!(
             schema.sql("SELECT NOTIFY, LOADXIT, SQLERRCONTINUE FROM ASN.IBMSNAP_APPPARMS WHERE APPLY_QUAL = ?"),
@@ -174,7 +172,7 @@ impl OpenSet {
         let effects = [
             "NOTIFY is not honoured: ASNDONE is not called",
             "LOADXIT is not honoured: ASNLOAD is not called",
-            "SQLERRCONTINUE is not honoured: a row that fails stops the set",
+            "SQLERRCONTINUE is not honoured: a row that fails stops the set, unless you give it --on-error",
         ];
         notes.extend(effects.into_iter().zip(exits).filter(|(_, is_set)| *is_set).map(|(effect, _)| effect.to_owned()));
         let new =

@@ -2,7 +2,7 @@
 
 use crate::cli::Choices;
 use capply_apply::Expression;
-use capply_sql::control::subscription::{DEFAULT_INTERVAL, Filters, Member, TargetKind};
+use capply_sql::control::subscription::{DEFAULT_INTERVAL, Filters, Member, MemberState, OnConflict, TargetKind};
 use capply_sql::engine::Dialect;
 use capply_sql::{Error, Result};
 use itertools::Itertools;
@@ -71,6 +71,24 @@ impl Choices {
             .as_deref()
             .and_then(capply_sql::control::subscription::OnChange::parse)
             .unwrap_or(member.on_change);
+        let wrong_rule = |rule: &str| {
+            Error::usage(
+                format!("{rule:.60} is no rule for conflicts"),
+                format!("choose {}, in up to 1,024 bytes", OnConflict::FORMS),
+            )
+        };
+        member.on_conflict = match self.on_conflict.as_deref().map(str::trim) {
+            None => member.on_conflict.take(),
+            Some("") => None,
+            Some(rule) => Some(OnConflict::parse(rule).filter(|_| rule.len() <= 1024).ok_or_else(|| wrong_rule(rule))?),
+        };
+        if self.shared && !member.is_shared && member.state != MemberState::New {
+            return Err(Error::setup(
+                format!("nothing lists the rows that {} has from this source", member.target),
+                "use `capply member add --shared --replace`",
+            ));
+        }
+        member.is_shared |= self.shared;
         member.may_lock = self.lock.unwrap_or(member.may_lock);
         let filters = &mut member.filters;
         for (given, stored) in [

@@ -147,7 +147,7 @@ impl OpenSet {
             Members::compile(source, target, set, members, selections)?.try_queries(
                 source,
                 target,
-                &self.capture_schema,
+                (set, &self.capture_schema),
             )?;
             Ok(notes)
         })?;
@@ -156,7 +156,7 @@ impl OpenSet {
 
     /// Adds and renames the target's columns, and lets those that `before` fed and the draft does not be NULL.
     pub(super) fn plan_alterations(&mut self, draft: &mut Draft, before: &Member) -> Result<()> {
-        if let Some(copy) = self.copies()?.iter().find(|copy| copy.table == draft.member.target) {
+        if let Some(copy) = self.own_copies()?.iter().find(|copy| copy.table == draft.member.target) {
             draft.alterations.extend(capply_apply::rename_in_scope(&mut *self.target, copy, &draft.renamed)?);
         }
         let (Some(target), to) = (&mut draft.target, self.target.dialect()) else { return Ok(()) };

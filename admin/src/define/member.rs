@@ -9,7 +9,7 @@ use capply_apply::{Names, default_target, refuse_rows, refuse_same_table};
 use capply_sql::control::subscription::{self, Existing, Member, MemberColumn, MemberState};
 use capply_sql::control::{is_ours, progress, readers, registration};
 use capply_sql::data::{Form, Operation, Position, Table, TableName};
-use capply_sql::{Error, Result};
+use capply_sql::{Error, Result, sql};
 use itertools::Itertools;
 use std::collections::BTreeMap;
 
@@ -56,6 +56,12 @@ impl OpenSet {
         }
         self.refuse_harm(&drafts, &members, how.existing)?;
         self.prepare(&drafts)?;
+        // The sets that feed these tables must now mark their transactions.
+        self.control
+            .sets()?
+            .iter()
+            .filter(|feeder| feeder.target_server == self.set.source_server)
+            .for_each(|feeder| super::set::nudge(&context.servers, feeder));
         self.forget_versions(&drafts)?;
         let added = drafts.iter().map(|draft| draft.member.clone()).collect_vec();
         let unloaded = added.iter().filter(|member| member.existing == Existing::Keep).cloned().collect_vec();
@@ -152,6 +158,17 @@ impl OpenSet {
             self.registrar()?.register(&requests)?.notes.iter().for_each(say);
         }
         Ok(())
+    }
+
+    pub fn disable_members(&mut self, context: &Context, members: &[Member]) -> Result<()> {
+        let disable = |member: &Member| {
+            self.set.id.restrict_to(
+                &self.control.schema,
+                &member.target,
+                sql!("UPDATE ASN.IBMSNAP_SUBS_MEMBR SET MEMBER_STATE = 'D' WHERE"),
+            )
+        };
+        self.store(context, members.iter().map(disable).collect())
     }
 
     pub fn drop_members(&mut self, context: &Context, members: &[Member]) -> Result<()> {
@@ -255,16 +272,20 @@ impl OpenSet {
             self.target.dialect(),
             new.clone().chain(staying),
         )?;
-        let mut taken: BTreeMap<_, _> = self.copies()?.into_iter().map(|copy| (copy.table, copy.set)).collect();
+        let mut taken = self.copies()?.into_iter().map(|copy| (copy.table, copy.set, copy.is_shared)).collect_vec();
         for other in self.control.sets()?.into_iter().filter(|other| other.target_server == self.set.target_server) {
             let members = subscription::members(&mut *self.control.db, &self.control.schema, &other.id)?;
-            taken.extend(members.into_iter().map(|member| (member.target, other.id.clone())));
+            taken.extend(
+                members.into_iter().map(|member| (member.target.clone(), other.id.clone(), other.shares(&member))),
+            );
         }
-        for Draft { member: Member { target: name, kind, .. }, target, .. } in drafts {
-            if let Some(owner) = taken.get(name).filter(|owner| **owner != self.set.id) {
+        for Draft { member: member @ Member { target: name, kind, is_shared, .. }, target, .. } in drafts {
+            if let Some((_, owner, _)) = taken.iter().find(|(table, owner, shares)| {
+                table == name && *owner != self.set.id && !(*shares && self.set.shares(member))
+            }) {
                 return Err(Error::setup(
                     format!("{name} is already the target of set {owner}"),
-                    "choose another table with `member add --as`",
+                    "choose another table with `member add --as`, or give both members --shared",
                 ));
             }
             if is_ours(name) {
@@ -277,6 +298,7 @@ impl OpenSet {
                 ));
             }
             if existing == Existing::Refuse
+                && !is_shared
                 && target.as_ref().map(|table| self.target.has_rows(table)).transpose()? == Some(true)
             {
                 let error = refuse_rows(name);

@@ -7,6 +7,8 @@ mod draft;
 pub mod member;
 mod patterns;
 pub mod reconcile;
+pub mod rejected;
+mod reverse;
 pub mod set;
 pub mod set_options;
 pub mod tables;

@@ -61,7 +61,7 @@ impl OpenSet {
         }
         let (mut has_work, registrations) =
             (followed.has_reworded || !followed.statements.is_empty(), self.registrations()?);
-        let copies = self.copies()?;
+        let copies = self.own_copies()?;
         for member in self.members()?.iter().filter(|member| {
             member.state != MemberState::Disabled && unmeant.iter().all(|other| other.target != member.target)
         }) {
@@ -171,7 +171,7 @@ impl OpenSet {
 
     /// These members are worded for their sources as they are now, so they have no change left to follow.
     pub(super) fn forget_versions(&mut self, drafts: &[Draft]) -> Result<()> {
-        let (schema, copies) = (Schema::asn(self.target.dialect()), self.copies()?);
+        let (schema, copies) = (Schema::asn(self.target.dialect()), self.own_copies()?);
         let meant = copies
             .iter()
             .filter(|copy| copy.version.is_some() && drafts.iter().any(|draft| draft.member.target == copy.table));

@@ -2,7 +2,7 @@
 
 use crate::context::{Context, Control};
 use crate::output::say;
-use capply_apply::restore_indexes;
+use capply_apply::{refuse_lanes, restore_indexes};
 use capply_sql::control::progress::{self, Fence};
 use capply_sql::control::subscription::{self, Activation, Set, SetId};
 use capply_sql::control::{Part, Schema, lease, problem, readers};
@@ -46,6 +46,9 @@ impl OpenSet {
     /// Checks that the set could be created. Nothing is stored yet.
     pub fn propose(servers: &Servers, control: Control, set: Set) -> Result<Self> {
         let mut open = Self { is_stored: false, ..Self::open(servers, control, set)? };
+        if open.set.lanes > 1 {
+            refuse_lanes(&open.set, &[], open.target.dialect())?;
+        }
         if !open.source_server.address.can_be_source() {
             open.source.require(Role::Source)?;
         }
@@ -74,6 +77,10 @@ impl OpenSet {
     /// Those of every set that writes to the target.
     pub fn copies(&mut self) -> Result<Vec<progress::TableCopy>> {
         copies(&mut *self.target)
+    }
+
+    pub fn own_copies(&mut self) -> Result<Vec<progress::TableCopy>> {
+        Ok(self.copies()?.into_iter().filter(|copy| copy.set == self.set.id).collect())
     }
 
     /// Commits `statements` in the control database, after the set itself if it is new, and has Apply take them up.
@@ -111,6 +118,10 @@ pub fn creating<T>(servers: [&Server; 2], work: impl FnOnce() -> Result<T>) -> R
 }
 
 pub fn alter(servers: &Servers, control: &mut Control, set: &Set) -> Result<()> {
+    if set.lanes > 1 && set.activation != Activation::Off {
+        let members = subscription::members(&mut *control.db, &control.schema, &set.id)?;
+        refuse_lanes(set, &members, servers.named(&set.target_server)?.dialect())?;
+    }
     control
         .db
         .commit_all(set.update(&control.schema).into_iter().chain([problem::clear(&control.schema, &set.id.job())]))?;
@@ -153,7 +164,10 @@ pub fn drop(servers: &Servers, control: &mut Control, set: &Set, force: bool) ->
     }
     let members = subscription::members(&mut *control.db, &control.schema, &set.id)?;
     target.into_iter().try_for_each(|mut target| forget_set(&mut *target, &set.id, &members))?;
-    control.db.commit_all(set.delete(&control.schema))
+    let widowed = control.sets()?.into_iter().filter(|other| other.reverse.as_ref() == Some(&set.id));
+    let widowed =
+        widowed.flat_map(|other| Set { reverse: None, is_from_master: false, ..other }.update(&control.schema));
+    control.db.commit_all(set.delete(&control.schema).into_iter().chain(widowed))
 }
 
 /// Stops the set, and gives its Apply a while to let go.
@@ -183,7 +197,7 @@ pub fn forget_copies(target: &mut dyn Session, is_meant: impl Fn(&SetId, &TableN
     target.publish(true)?;
     for mut copy in copies(target)?.into_iter().filter(|copy| is_meant(&copy.set, &copy.table)) {
         restore_indexes(target, &mut copy, false)?;
-        target.execute(copy.delete(&schema))?;
+        target.commit_all(copy.forget(&schema))?;
         progress::drop_ledgers(target, &copy.set, [&copy.table].into_iter())?;
     }
     Ok(())

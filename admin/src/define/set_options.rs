@@ -3,7 +3,7 @@
 use crate::cli::{CaptureSchema, SetName, SetOptions};
 use capply_apply::check_statement;
 use capply_sql::control::Schema;
-use capply_sql::control::subscription::{Mode, Set, SetId, Statement, Timing, When};
+use capply_sql::control::subscription::{Mode, OnError, Set, SetId, Statement, Timing, When};
 use capply_sql::{Error, Result, Server, Servers};
 use jiff::SignedDuration;
 use std::time::Duration;
@@ -49,6 +49,9 @@ pub fn with_options(servers: &Servers, set: Set, options: &SetOptions) -> Result
         |name: &str| Ok(Schema::named(name, servers.named(&set.target_server)?.dialect())?.name().to_owned());
     Ok(Set {
         mode,
+        on_error: options.on_error.as_deref().and_then(OnError::parse).unwrap_or(set.on_error),
+        reworks: options.rework.unwrap_or(set.reworks),
+        lanes: options.lanes.unwrap_or(set.lanes),
         fire_triggers: options.fire_triggers.unwrap_or(set.fire_triggers),
         refreshes_on_gap: options.on_gap.as_ref().map_or(set.refreshes_on_gap, |choice| choice == "refresh"),
         blocks_refreshes: options.refresh.as_ref().map_or(set.blocks_refreshes, |choice| choice == "block"),

@@ -1,6 +1,6 @@
 //! A set's or a member's definition, in the words of the command line.
 
-use capply_sql::control::subscription::{ColumnKind, Member, OnChange, Set, TargetKind};
+use capply_sql::control::subscription::{ColumnKind, Member, OnChange, OnError, Set, TargetKind};
 use capply_sql::data::Operation;
 use itertools::Itertools;
 
@@ -27,6 +27,7 @@ pub fn options(member: &Member) -> Vec<String> {
             "on-change",
             (member.on_change != OnChange::Follow).then(|| OnChange::WORDS[member.on_change as usize].to_owned()),
         ),
+        ("on-conflict", member.on_conflict.as_ref().map(ToString::to_string)),
         ("columns", list(carried.collect())),
         (
             "before-image",
@@ -41,6 +42,7 @@ pub fn options(member: &Member) -> Vec<String> {
         ("keep-purged", filters.keeps_purged),
         ("unfiltered-load", filters.loads_all),
         ("lock", member.may_lock),
+        ("shared", member.is_shared),
         ("complete=false", is_ccd && !member.kind.is_complete()),
         ("condensed=false", is_ccd && !member.kind.is_condensed()),
     ];
@@ -64,11 +66,17 @@ pub fn set_options(set: &Set) -> Vec<String> {
         ("delay", seconds(timing.delay)),
         ("max-synch-minutes", count(timing.max_synch_minutes)),
         ("commit-count", count(timing.commit_count)),
+        ("on-error", (set.on_error != OnError::Stop).then(|| set.on_error.word().to_owned())),
+        ("lanes", count(set.lanes).filter(|_| set.lanes > 1)),
         ("on-gap", set.refreshes_on_gap.then(|| "refresh".to_owned())),
         ("refresh", set.blocks_refreshes.then(|| "block".to_owned())),
         ("target-capture-schema", set.target_capture_schema.clone()),
     ];
     let statements = set.statements.iter().map(|statement| format!("{} {}", statement.when.option(), statement.sql()));
     let valued = valued.into_iter().filter_map(|(option, value)| Some(format!("--{option} {}", value?)));
-    valued.chain(set.fire_triggers.then(|| "--fire-triggers".to_owned())).chain(statements).collect()
+    valued
+        .chain(set.fire_triggers.then(|| "--fire-triggers".to_owned()))
+        .chain(set.reworks.then(|| "--rework".to_owned()))
+        .chain(statements)
+        .collect()
 }

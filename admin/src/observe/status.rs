@@ -8,8 +8,8 @@ use capply_sql::Error;
 use capply_sql::control::chunk::{self, Chunk};
 use capply_sql::control::progress::TableCopy;
 use capply_sql::control::registration;
-use capply_sql::control::subscription::{self, Activation, MemberState, Mode, Set};
-use capply_sql::control::{Keeper, Schema, foreign, lease, problem};
+use capply_sql::control::subscription::{self, Activation, MemberState, Mode, Set, SetId};
+use capply_sql::control::{Keeper, Schema, conflict, foreign, lease, problem};
 use capply_sql::data::{Position, TableName};
 use capply_sql::engine::Session;
 use capply_sql::{Result, Server, Servers};
@@ -66,7 +66,12 @@ pub struct MemberStatus {
     pub target: String,
     pub state: &'static str,
     pub reworked: u64,
+    /// Changes that were put aside and are not made good.
+    pub rejected: u64,
+    /// Those on which the two sites of a pair are not yet known to agree.
+    pub unsettled_conflicts: u64,
     pub out_of_sync: bool,
+    pub out_of_sync_since: Option<String>,
     /// As `member add` takes them.
     pub options: Vec<String>,
     /// The command that puts it right.
@@ -95,7 +100,11 @@ struct Source {
     is_needed: bool,
 }
 
-type Copies = Result<BTreeMap<TableName, TableCopy>>;
+/// A conflict that has been unsettled for longer is a sign of trouble.
+const SETTLING_SECONDS: f64 = 300.0;
+
+/// A target's copies, with the connection that they were read through.
+type Copies = Result<(Box<dyn Session>, BTreeMap<(SetId, TableName), TableCopy>)>;
 
 /// A server that cannot be reached is reported, like any other trouble.
 pub fn read(servers: &Servers, control: &mut Control, sets: &[Set]) -> Result<Status> {
@@ -104,8 +113,10 @@ pub fn read(servers: &Servers, control: &mut Control, sets: &[Set]) -> Result<St
         let source =
             sources.entry((&set.source_server, &set.capture_schema)).or_insert_with(|| Source::read(servers, set));
         let copies = targets.entry(&set.target_server).or_insert_with(|| {
-            let copies = copies(&mut *servers.named(&set.target_server)?.connect()?)?;
-            Ok(copies.into_iter().map(|copy| (copy.table.clone(), copy)).collect())
+            let mut db = servers.named(&set.target_server)?.connect()?;
+            let copies =
+                copies(&mut *db)?.into_iter().map(|copy| ((copy.set.clone(), copy.table.clone()), copy)).collect();
+            Ok((db, copies))
         });
         statuses.push(read_set(control, set, source, copies)?);
     }
@@ -116,7 +127,7 @@ pub fn read(servers: &Servers, control: &mut Control, sets: &[Set]) -> Result<St
     Ok(Status { healthy, captures, sets: statuses })
 }
 
-fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &Copies) -> Result<SetStatus> {
+fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &mut Copies) -> Result<SetStatus> {
     let (db, schema, job) = (&mut *control.db, &control.schema, set.id.job());
     let (members, position) = (subscription::members_with_columns(db, schema, &set.id)?, set.position(db, schema)?);
     let is_captured = members.iter().any(subscription::Member::is_captured);
@@ -133,14 +144,28 @@ fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &Copi
         .zip(lag_seconds)
         .filter(|&(_, lag)| !held && lag > 0.0)
         .map(|(retention, lag)| (retention - lag).max(0.0));
+    let unsettled = copies
+        .as_mut()
+        .ok()
+        .filter(|(_, copies)| set.reverse.is_some() && !copies.is_empty())
+        .map(|(db, _)| conflict::backlog(&mut **db, &set.id))
+        .transpose()?
+        .unwrap_or_default();
     let member_status = |member: &subscription::Member| {
-        let copy = copies.as_ref().ok().and_then(|copies| copies.get(&member.target));
+        let copy = copies.as_ref().ok().and_then(|(_, copies)| copies.get(&(set.id.clone(), member.target.clone())));
+        let unsettled = unsettled.iter().find(|(table, ..)| *table == member.target);
+        let since = copy.and_then(|copy| copy.out_of_sync_since).or(unsettled
+            .map(|&(.., since)| since)
+            .filter(|&since| seconds(since, Timestamp::now()) > SETTLING_SECONDS));
         MemberStatus {
             source: member.source.to_string(),
             target: member.target.to_string(),
             state: ["new", "loaded", "synchronised", "disabled"][member.state as usize],
             reworked: copy.map_or(0, |copy| copy.reworked),
-            out_of_sync: copy.is_some_and(|copy| copy.out_of_sync_since.is_some()),
+            rejected: copy.map_or(0, |copy| copy.rejected),
+            unsettled_conflicts: unsettled.map_or(0, |&(_, count, _)| count),
+            out_of_sync: since.is_some(),
+            out_of_sync_since: since.map(|since| since.to_string()),
             options: options(member),
             reload: format!("capply compare {} {} --repair", set.id, member.source.shell_word()),
         }

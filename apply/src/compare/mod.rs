@@ -4,6 +4,7 @@
 //! if the stream has no change to its key in between: the source's row is then the one that the target must have had all
 //! along. A repair writes that row while it holds the position still.
 
+pub mod settle;
 mod watch;
 
 use crate::feed::changes::{Changes, Until};
@@ -14,7 +15,7 @@ use crate::target::Target;
 use capply_sql::control::progress::{self, Fence, TableCopy};
 use capply_sql::control::signal::Marker;
 use capply_sql::control::subscription::{Member, Set};
-use capply_sql::control::{Schema, registration};
+use capply_sql::control::{Schema, registration, rejected};
 use capply_sql::data::{Cell, Operation, Position};
 use capply_sql::engine::Session;
 use capply_sql::{Error, ErrorKind, Result, Server, Stop, failpoint};
@@ -30,6 +31,8 @@ const PAUSE: Duration = Duration::from_millis(5);
 
 pub struct Comparer<'a> {
     pub set: &'a Set,
+    /// The other set of a two-way pair.
+    pub reverse: Option<&'a Set>,
     pub source: Server,
     pub target: Server,
     pub repairs: bool,
@@ -76,21 +79,24 @@ struct Run<'a> {
 impl Comparer<'_> {
     /// The member must be loaded and captured.
     pub fn compare(&self, member: &Member) -> Result<Comparison> {
-        std::iter::repeat_with(|| self.attempt(member))
+        std::iter::repeat_with(|| self.attempt(member, None))
             .take(4)
             .find_or_last(|outcome| !outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Stale))
             .expect("there is an attempt")
     }
 
-    fn attempt(&self, member: &Member) -> Result<Comparison> {
+    /// With `keys`, only those are compared, and the ones on which both sides are sure to agree are taken from it.
+    fn attempt(&self, member: &Member, keys: Option<&mut Vec<settle::Key>>) -> Result<Comparison> {
         let (set, stop) = (self.set, &self.stop.child());
         let connect = |server: &Server| server.connect_as("capply compare", stop);
         let (mut source, mut target) = (connect(&self.source)?, connect(&self.target)?);
         let schema = &Schema::of_source(&mut *source, &set.capture_schema)?;
         let definitions = vec![member.clone()];
         let selections = select_all(&mut *source, (set, schema), &definitions, target.dialect())?;
-        let members =
-            &target.transaction(|target| Members::compile(&mut *source, target, set, definitions, selections))?;
+        let mut members =
+            target.transaction(|target| Members::compile(&mut *source, target, set, definitions, selections))?;
+        members.list[0].only_keys = keys.as_deref().map(|keys| settle::conditions(&members.list[0], keys));
+        let (members, is_whole) = (&members, keys.is_none());
         let copy = self.copy(&mut *target, members)?;
         if members.list[0].selection.origin.has_dropped()
             || copy.version.is_some_and(|version| version != members.list[0].registration().version())
@@ -117,7 +123,10 @@ impl Comparer<'_> {
                     };
                     feed.follow(Until::default(), Duration::ZERO, stop, &mut note).inspect_err(|_| stop.request())
                 });
-                let compared = run.all_ranges(source, &mut target);
+                let compared = run.flush().and_then(|()| match keys {
+                    Some(keys) => run.settle_keys(&mut *source, &mut target, keys),
+                    None => run.all_ranges(source, &mut target),
+                });
                 stop.request();
                 let watched = watching.join().expect("the watch does not panic");
                 compared.map_err(|error| {
@@ -135,15 +144,21 @@ impl Comparer<'_> {
         if self.copy(db, members)?.map_id != copy.map_id {
             return Err(Error::stale("the member was loaded again meanwhile"));
         }
-        if self.repairs && comparison.unsettled == 0 {
-            db.execute(progress::clear_mark(&Schema::asn(db.dialect()), &set.id, &copy.table, copy.reworked))?;
+        if self.repairs && is_whole && comparison.unsettled == 0 {
+            let schema = &Schema::asn(db.dialect());
+            let clear = [
+                Fence::any(schema, &set.id).hold(),
+                progress::clear_mark(schema, &set.id, &copy.table, copy.reworked),
+                rejected::clear(schema, &set.id, &copy.table, from.position),
+            ];
+            db.commit_all(clear.into_iter().chain(rejected::recount(schema, &set.id)))?;
         }
         Ok(comparison)
     }
 
     fn copy(&self, target: &mut dyn Session, members: &Members) -> Result<TableCopy> {
         let member = &members.list[0];
-        let copy = progress::copies(target)?
+        let copy = progress::copies_of(target, &self.set.id)?
             .into_iter()
             .find(|copy| copy.table == member.target.name && copy.loaded && !copy.has_gap);
         copy.ok_or_else(|| member.gap(format_args!("{} has lost changes, or is being loaded", member.target.name)))
@@ -261,6 +276,7 @@ impl Run<'_> {
 
     /// A position after all that has been read.
     fn mark(&self) -> Result<Position> {
+        self.flush()?;
         let (db, member) = (&mut *self.comparer.source.connect_as("capply compare", self.stop)?, &self.members.list[0]);
         if member.registration().is_self_timed() {
             return registration::captured(db, self.schema, std::slice::from_ref(&member.definition));
@@ -268,6 +284,18 @@ impl Run<'_> {
         let marker = Marker::place(db, self.schema)?;
         (self.comparer.prod_capture)()?;
         self.patiently(|| marker.position(db, self.schema))
+    }
+
+    /// Waits until the changes that the target has made itself have reached the source, and so the stream.
+    fn flush(&self) -> Result<()> {
+        let Comparer { source, target, reverse, .. } = self.comparer;
+        let Some(reverse) = reverse.filter(|_| self.members.topology.is_read_back[0]) else { return Ok(()) };
+        let (mut source, mut target) =
+            (source.connect_as("capply compare", self.stop)?, target.connect_as("capply compare", self.stop)?);
+        let schema = Schema::of_source(&mut *target, &reverse.capture_schema)?;
+        let marker = Marker::place(&mut *target, &schema)?;
+        let position = self.patiently(|| marker.position(&mut *target, &schema))?;
+        self.patiently(|| Ok((progress::checkpoint(&mut *source, &reverse.id)?.position >= position).then_some(())))
     }
 
     fn await_watch(&self, position: Position) -> Result<()> {
@@ -282,6 +310,9 @@ impl Run<'_> {
                 None => self.stop.sleep(PAUSE.max(started.elapsed() / 8))?,
             }
         }
-        Err(Error::setup("Capture has not come up to the present in five minutes", "see `capply status`"))
+        Err(Error::setup(
+            "Capture, or the reverse set, has not come up to the present in five minutes",
+            "see `capply status`",
+        ))
     }
 }

@@ -73,6 +73,10 @@ impl Watch {
         }
     }
 
+    pub fn is_quiet(&self, key: u64) -> bool {
+        self.touched_all.is_none() && !self.touched.contains_key(&key)
+    }
+
     pub fn judge(&self, difference: &Difference) -> Standing {
         match self.touched.get(&difference.key) {
             _ if self.touched_all.is_some() => Standing::Unsettled,

@@ -13,7 +13,7 @@ use capply_sql::control::progress::{Checkpoint, TableCopy};
 
 use capply_sql::control::subscription::{Set, TargetKind};
 use capply_sql::control::{Schema, chunk, registration, unit};
-use capply_sql::data::Position;
+use capply_sql::data::{Position, TableName};
 use capply_sql::engine::{Session, Step};
 use capply_sql::{Error, Result, Stop, failpoint};
 
@@ -51,6 +51,10 @@ pub struct Changes<'a> {
     cursor: Box<dyn Cursor + 'a>,
     next_verification: Instant,
     pub small_steps: Option<SmallSteps>,
+    /// Each change must say where in the source's history it is.
+    pub needs_places: bool,
+    /// The tables that pass on no change of an Apply's.
+    not_recaptured: Vec<TableName>,
 }
 
 impl<'a> Changes<'a> {
@@ -73,6 +77,8 @@ impl<'a> Changes<'a> {
             Box::new(Chunks::find(&mut *db, (set, schema, members), from, &mut joinings, verify)?)
         };
         Ok(Self {
+            not_recaptured: registration::not_recaptured(&mut *db, schema)?,
+            needs_places: false,
             db,
             schema,
             set,
@@ -155,6 +161,7 @@ impl<'a> Changes<'a> {
     fn verify(&mut self) -> Result<()> {
         let (started, position) = (Instant::now(), self.cursor.reached().position);
         joining::verify(&mut *self.db, self.schema, self.set, &self.members.list, &mut self.joinings, position)?;
+        self.not_recaptured = registration::not_recaptured(&mut *self.db, self.schema)?;
         self.next_verification = Instant::now() + (started.elapsed() * VERIFY_SHARE).clamp(POLL, 30 * POLL);
         Ok(())
     }
@@ -175,8 +182,11 @@ impl<'a> Changes<'a> {
                 transactions: Some(self.set.timing.commit_count as usize).filter(|&count| count > 0),
             }
         };
-        let needs_units = joinings().any(|joining| joining.snapshot.is_some() || member_of(joining).is_stamped());
+        let needs_units = (!portions.is_empty()
+            && (members.keeps_values || self.set.reverse.is_some() || !self.not_recaptured.is_empty()))
+            || joinings().any(|joining| joining.snapshot.is_some() || member_of(joining).is_stamped());
         let with_commit = needs_units
+            || self.needs_places
             || stops != Steps::default()
             || ceiling.is_some()
             || joinings().any(Joining::is_overlapping)
@@ -190,7 +200,14 @@ impl<'a> Changes<'a> {
         for (portion, joining) in portions.iter().zip(joinings()) {
             let member = member_of(joining);
             steps.push(Step::Read(match is_total(joining) {
-                true => member.totals_query(self.schema, portion.stretch, (floor(portion), ceiling)).into(),
+                true => member
+                    .totals_query(
+                        self.schema,
+                        portion.stretch,
+                        (floor(portion), ceiling),
+                        !self.not_recaptured.contains(&member.table().name),
+                    )
+                    .into(),
                 false => member.changes_query(self.schema, portion.stretch, with_commit),
             }));
             // Rows that are there afterwards were there for the read.
@@ -241,13 +258,24 @@ impl<'a> Changes<'a> {
                     member.gap(format_args!("the CD table of {table} holds {found} rows where Capture wrote {rows}"))
                 );
             }
+            // A change never goes back to where it came from.
+            let is_unwanted = |unit: &unit::Unit| {
+                is_cycle
+                    && unit.qualifier.as_ref().is_some_and(|qualifier| {
+                        let is_echo = self.set.reverse.as_ref().is_some_and(|reverse| {
+                            (&reverse.qualifier, Some(&reverse.name)) == (qualifier, unit.token.as_ref())
+                        });
+                        is_echo || self.not_recaptured.contains(&members.list[place].table().name)
+                    })
+            };
             if is_total(joining) {
                 sequence.add_totals(place, floor(portion), batch)
             } else {
-                sequence.add(joining, portion.floor, batch)
+                sequence.add(joining, portion.floor, batch, is_unwanted)
             }?;
         }
         let mut piece = sequence.into_piece(stops, |commit| self.cursor.checkpoint(commit));
+        piece.units = units;
         piece.overlapping =
             self.joinings.iter().filter(|joining| joining.is_overlapping()).map(|joining| joining.member).collect();
         self.cursor.pass(bytes);

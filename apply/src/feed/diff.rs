@@ -37,7 +37,10 @@ pub struct Difference {
 impl Differences {
     /// Deletes come first and inserts last. So does a row that a filter may keep an update from.
     pub fn into_piece(mut self, members: &Members, member: usize) -> Result<Piece> {
-        let (mut piece, is_guarded) = (Piece::empty(members), members.layouts[member].into.guard.is_some());
+        let (mut piece, is_guarded) = (
+            Piece::empty(members),
+            members.layouts[member].into.guard.is_some() && members.layouts[member].may_lack_rows,
+        );
         let (records, mut how) =
             (members.list[member].definition.kind.records_changes(), vec![(Values::All, "U"); self.rows.len()]);
         for &Difference { operation, row, .. } in &self.list {

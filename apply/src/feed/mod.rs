@@ -13,8 +13,13 @@ pub use limits::Cut;
 pub use verdict::Verdict;
 
 use crate::member::Members;
+use capply_sql::Error;
 use capply_sql::control::progress::Checkpoint;
-use capply_sql::data::{Batch, Operation, Position};
+use capply_sql::control::rejected::Place;
+use capply_sql::data::{Batch, Operation, Position, Value};
+use capply_sql::engine::Image;
+use foldhash::HashMap;
+use sequence::Units;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Change {
@@ -22,10 +27,26 @@ pub struct Change {
     pub member: usize,
     pub row: u32,
     pub operation: Operation,
+    /// Among the piece's places, if it has any.
+    pub place: u32,
+}
+
+impl Change {
+    pub fn new(member: usize, row: u32, operation: Operation) -> Self {
+        Self { member, row, operation, place: 0 }
+    }
+}
+
+/// A row with values that its target cannot take. Their cells are NULL.
+#[derive(Clone)]
+pub struct Misfit {
+    pub error: Error,
+    /// Each by its field, and whether it is the old one.
+    pub values: Vec<((usize, Image), Value<'static>)>,
 }
 
 /// As many changes as are written at once.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Piece {
     /// By layout.
     pub batches: Vec<Batch>,
@@ -41,6 +62,11 @@ pub struct Piece {
     pub overlapping: Vec<usize>,
     /// The statement of each truncate that has one of its own, by member and row.
     pub sweeps: Vec<((usize, u32), String)>,
+    /// Only if somebody needs them.
+    pub places: Vec<Place>,
+    pub units: Units,
+    /// By member and place.
+    pub misfits: HashMap<(usize, u32), Misfit>,
 }
 
 /// A loaded member's step towards being synchronised.
@@ -55,5 +81,17 @@ pub struct Arrival {
 impl Piece {
     pub fn empty(members: &Members) -> Self {
         Self { batches: vec![Batch::default(); members.layouts.len()], ..Self::default() }
+    }
+
+    pub fn place(&self, change: &Change) -> Option<Place> {
+        self.places.get(change.place as usize).copied()
+    }
+
+    pub fn commit(&self, change: &Change) -> Option<Position> {
+        self.place(change).map(|(commit, _)| commit)
+    }
+
+    pub fn commit_time(&self, change: &Change) -> Option<jiff::Timestamp> {
+        Some(self.units.get(&self.commit(change)?)?.time)
     }
 }

@@ -1,7 +1,7 @@
 //! Merges the rows that were read from several CD tables into one piece, in source order.
 
 use super::joining::Joining;
-use super::{Piece, Verdict};
+use super::{Misfit, Piece, Verdict};
 use crate::member::{Member, Members, Moment, Trailer, Values};
 use capply_sql::control::progress::Checkpoint;
 use capply_sql::control::unit::Unit;
@@ -48,19 +48,25 @@ impl<'a> Sequence<'a> {
     }
 
     /// Takes a member's rows, except those of the transactions up to `floor`.
-    pub fn add(&mut self, joining: &Joining, floor: Option<Position>, mut batch: Batch) -> Result<()> {
+    pub fn add(
+        &mut self,
+        joining: &Joining,
+        floor: Option<Position>,
+        mut batch: Batch,
+        is_unwanted: impl Fn(&Unit) -> bool,
+    ) -> Result<()> {
         let member = &self.members.list[joining.member];
         let (dialect, table) = (member.source_dialect(), &member.table().name);
         let malformed =
             || member.gap(format_args!("a row in the CD table of {table} is damaged, or its UOW row is gone"));
-        let (mut verdicts, first) = (vec![None; batch.len()], self.judged.len());
+        let (mut verdicts, first, mut misfits) = (vec![None; batch.len()], self.judged.len(), Vec::new());
         for (row, verdict) in verdicts.iter_mut().enumerate() {
             let cell = |cell| payload(dialect, &batch, row, member.trailer(cell));
             let intent = Position::from_bytes(cell(Trailer::Intent)).ok_or_else(malformed)?;
             let mut order = intent.offset;
             if let Some(places) = &mut self.places {
                 let commit = Position::from_bytes(cell(Trailer::Commit)).ok_or_else(malformed)?;
-                if Some(commit) <= floor || commit > self.ceiling {
+                if Some(commit) <= floor || commit > self.ceiling || self.units.get(&commit).is_some_and(&is_unwanted) {
                     continue;
                 }
                 if let Some(snapshot) = &joining.snapshot
@@ -94,8 +100,10 @@ impl<'a> Sequence<'a> {
                 *verdict = Some(Verdict::from_code(cell(Trailer::Verdict)).ok_or_else(malformed)?);
             }
             self.piece.has_unsent |= member.mark_unsent(&mut batch, row, *verdict)?;
-            if verdict.is_some_and(|verdict| verdict.has(Image::New)) {
-                member.check_key(&batch, row)?;
+            if verdict.is_some_and(|verdict| verdict.has(Image::New))
+                && let Err(error) = member.check_key(&batch, row)
+            {
+                misfits.push((row, Misfit { error, values: Vec::new() }));
             }
             self.judged.extend(verdict.map(|verdict| Judged {
                 order,
@@ -104,7 +112,20 @@ impl<'a> Sequence<'a> {
                 verdict,
             }));
         }
-        let batch = member.convert(batch, |row| verdicts[row])?;
+        let batch = member.convert_what_fits(batch, |row| verdicts[row], &mut misfits);
+        for (row, mut misfit) in misfits {
+            let judged = &self.judged[first..];
+            let place = judged[judged.partition_point(|judged| (judged.row as usize) < row)].order as usize;
+            if !self.members.keeps_values {
+                return Err(self.members.offer_skip(misfit.error, self.places.as_ref().map(|places| places[place].0)));
+            }
+            self.piece
+                .misfits
+                .entry((joining.member, place as u32))
+                .or_insert_with(|| Misfit { error: misfit.error, values: Vec::new() })
+                .values
+                .append(&mut misfit.values);
+        }
         self.piece.batches[joining.member] =
             if member.is_stamped() { self.stamp(member, &batch, first).ok_or_else(malformed)?? } else { batch };
         Ok(())
@@ -176,7 +197,10 @@ impl<'a> Sequence<'a> {
             None => judged.sort_by_key(|judged| judged.order),
         }
         let commit = |judged: &Judged| {
-            places.as_ref().filter(|_| steps != Steps::default()).map(|places| places[judged.order as usize].0)
+            places
+                .as_ref()
+                .filter(|_| steps != Steps::default() || members.keeps_values)
+                .map(|places| places[judged.order as usize].0)
         };
         piece.changes.reserve(judged.len());
         let (mut previous, mut transactions) = (None, 0);
@@ -193,9 +217,13 @@ impl<'a> Sequence<'a> {
             // One statement may truncate parents and children. Apart, the children must go first.
             let are_truncates = |a: &Judged, b: &Judged| [a.verdict, b.verdict] == [Verdict::Truncate; 2];
             transaction.chunk_by_mut(are_truncates).for_each(|run| run.sort_by_key(|judged| Reverse(judged.member)));
-            transaction.iter().for_each(|judged| piece.take(members, judged.member, judged.row, judged.verdict));
+            for judged in transaction.iter() {
+                let first = piece.changes.len();
+                piece.take(members, judged.member, judged.row, judged.verdict);
+                piece.changes[first..].iter_mut().for_each(|change| change.place = judged.order as u32);
+            }
         }
-        piece
+        Piece { places: places.unwrap_or_default(), ..piece }
     }
 }
 

@@ -22,7 +22,7 @@ pub fn read(
     db.stream(&compiled.load_query(condition), PIECE_BYTES.min(piece_bytes()), &mut |batch| {
         let (mut piece, rows) = (Piece::empty(members), 0..batch.len() as u32);
         (0..batch.len()).try_for_each(|row| compiled.check_key(&batch, row))?;
-        piece.changes = rows.clone().map(|row| Change { member, row, operation: Operation::Insert }).collect();
+        piece.changes = rows.clone().map(|row| Change::new(member, row, Operation::Insert)).collect();
         piece.overlapping.extend(compiled.load_overlaps().then_some(member));
         piece.batches[member] = members.stamp_all(
             compiled,

@@ -61,7 +61,7 @@ impl Piece {
             Verdict::Truncate => &[Operation::Truncate],
             Verdict::Keep | Verdict::KeepAll => &[],
         };
-        self.changes.extend(operations.iter().map(|&operation| Change { member, row, operation }));
+        self.changes.extend(operations.iter().map(|&operation| Change::new(member, row, operation)));
         if !cares {
             return;
         }
@@ -84,7 +84,7 @@ impl Piece {
 
     /// Adds a change to a ledger, for the key in these cells of a member's row.
     pub fn list(&mut self, ledger: usize, operation: Operation, key: Option<(usize, u32, std::ops::Range<usize>)>) {
-        self.changes.push(Change { member: ledger, row: self.batches[ledger].len() as u32, operation });
+        self.changes.push(Change::new(ledger, self.batches[ledger].len() as u32, operation));
         if let Some((member, row, cells)) = key {
             let [rows, keys] = self.batches.get_disjoint_mut([member, ledger]).expect("a ledger is no member");
             push_key(keys, rows, row as usize, cells);

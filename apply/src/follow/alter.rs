@@ -75,6 +75,10 @@ pub fn loosen(
         let is_the_users = target.column(&added.target).is_some()
             && old.columns.iter().all(|had| had.target != added.target)
             && !was_dropped(hop, &added.target);
+        // Another source of a shared table, or the other site of a pair, has brought the column, and it may be in use.
+        if is_the_users && (old.is_shared || old.on_conflict.is_some()) {
+            continue;
+        }
         statements.push(match is_the_users {
             true => format!("UPDATE {} SET {} = {}", table.quoted(), quote(&added.target), to.literal(&value)),
             false => to.add_column(table, &wanted, &value),

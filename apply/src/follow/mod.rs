@@ -45,11 +45,10 @@ impl Follower<'_> {
     pub fn run(&mut self, members: &[Member]) -> Result<Followed> {
         let (registrations, mut followed) = (Registrations::read(self.source, self.schema)?, Followed::default());
         let is_followed = |member: &&Member| member.is_captured() && member.state != MemberState::Disabled;
-        let copies = progress::copies(self.target)?;
+        let copies = progress::copies_of(self.target, &self.set.id)?;
         for member in members.iter().filter(is_followed) {
-            let own = || copies.iter().filter(|copy| copy.set == self.set.id);
             let Some(version) =
-                member.version.or(own().find(|copy| copy.table == member.target).and_then(|copy| copy.version))
+                member.version.or(copies.iter().find(|copy| copy.table == member.target).and_then(|copy| copy.version))
             else {
                 continue;
             };
@@ -102,7 +101,7 @@ impl Follower<'_> {
     ) -> Result<()> {
         let (latest, unknown) =
             (source.version(), || Error::unexpected(format_args!("SHAPE_VERSION of {}", member.target)));
-        for copy in copies.iter().filter(|copy| copy.set == self.set.id && copy.version > Some(version)) {
+        for copy in copies.iter().filter(|copy| copy.version > Some(version)) {
             let Some(hop) = self.hop(source, version, copy.version.unwrap_or(version)) else { continue };
             let reworded = Member { version: copy.version, ..hop.reword(member)? };
             if reworded.target == copy.table {
@@ -200,6 +199,7 @@ impl Follower<'_> {
         let (mut rest, mut statements, table) = (member.clone(), Vec::new(), target.name.quoted());
         // The rows that a filter has kept, or kept changes from, may hold NULL for good.
         let may_require = member.on_change != OnChange::Ignore
+            && !member.is_shared
             && matches!(member.kind, TargetKind::Copy | TargetKind::PointInTime)
             && !member.filters.leave_rows_behind()
             && !is_new

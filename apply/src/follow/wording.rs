@@ -82,7 +82,10 @@ impl Hop<'_> {
                 }
             }
         }
-        if member.target.name == self.carry(&self.old.table.name) && member.filters == Default::default() {
+        if member.target.name == self.carry(&self.old.table.name)
+            && member.filters == Default::default()
+            && !member.is_shared
+        {
             reworded.target = TableName::new(&member.target.schema, self.carry(&self.new.table.name));
         }
         Ok(reworded)

@@ -33,7 +33,9 @@ pub(super) fn continuity(
             return Ok(Continuity::Whole);
         }
         Some(_) => "has lost changes, which no load can bring back",
-        None if is_taken || !target.has_rows(&member.target)? => return Ok(Continuity::Fresh),
+        None if is_taken || member.definition.is_shared || !target.has_rows(&member.target)? => {
+            return Ok(Continuity::Fresh);
+        }
         None => "holds a history that was not kept up",
     };
     if member.definition.accepts_gap {
@@ -56,9 +58,7 @@ impl Loader<'_> {
                     Batch::default(),
                     marks.iter().map(|&mark| (Values::Nothing, mark)),
                 )?;
-                piece.changes = (0..marks.len() as u32)
-                    .map(|row| Change { member: place, row, operation: Operation::Insert })
-                    .collect();
+                piece.changes = (0..marks.len() as u32).map(|row| Change::new(place, row, Operation::Insert)).collect();
                 target.write_rows(&piece, &piece.changes)?;
             }
         }

@@ -17,11 +17,12 @@ use crate::plan::Method;
 use crate::schedule::LoadProgress;
 use crate::statements::{self, Bracket, Counts};
 use crate::target::{Target, indexes};
+use capply_sql::control::conflict::Conflict;
 use capply_sql::control::progress::{self, Checkpoint, Fence, TableCopy};
 use capply_sql::control::subscription::{Existing, Member, MemberState};
-use capply_sql::control::{Schema, registration};
-use capply_sql::data::TableName;
-use capply_sql::engine::Session;
+use capply_sql::control::{Schema, registration, rejected};
+use capply_sql::data::{Position, TableName};
+use capply_sql::engine::{Session, Sql};
 use capply_sql::{Error, Link, Result, Stop, failpoint};
 use foldhash::HashMap;
 use history::Continuity;
@@ -94,6 +95,7 @@ impl<'a> Loader<'a> {
         // Rows that are only ever added cannot be taken back, and statements are promised the load's transaction.
         let is_for_good = |place: &usize| {
             holes.contains(place)
+                || (members.list[*place].definition.is_shared && !members.list[*place].definition.kind.is_condensed())
                 || !(members.list[*place].definition.is_captured()
                     || members.list[*place].definition.kind.is_condensed())
         };
@@ -133,7 +135,7 @@ impl<'a> Loader<'a> {
             if is_for_good(&place) || !target.has_rows(&member.target)? {
                 continue;
             }
-            if copy.is_none() && member.definition.existing == Existing::Refuse {
+            if copy.is_none() && member.definition.existing == Existing::Refuse && !member.definition.is_shared {
                 return Err(refuse_rows(&member.target.name));
             }
             // Only the diff spares the deleted rows of a CCD table.
@@ -293,7 +295,8 @@ impl<'a> Loader<'a> {
         };
         if let Some(invitation) = invitation {
             let db = target.move_to(position)?;
-            let is_large = |(member, _): &(&usize, _)| large.contains(member);
+            let is_large =
+                |(member, _): &(&usize, _)| large.contains(member) && !self.members.list[**member].definition.is_shared;
             self.copied
                 .iter()
                 .zip(&mut copies)
@@ -342,10 +345,28 @@ impl<'a> Loader<'a> {
             .transpose()?
             .map(|now| self.fence.rewind(now.position, position));
         target.commit(
-            rewind.into_iter().flatten().chain(store(&copies)?).chain(self.history_records(before, start)).collect(),
+            rewind
+                .into_iter()
+                .flatten()
+                .chain(store(&copies)?)
+                .chain(self.history_records(before, start))
+                .chain(self.clearings())
+                .collect(),
         )?;
         failpoint("load.after_commit");
         Ok(())
+    }
+
+    /// A load mends what was put aside. In a pair it may also have crossed changes from the other site.
+    fn clearings(&self) -> Vec<Sql> {
+        let (schema, set) = (Schema::asn(self.attempt.target.dialect()), &self.attempt.set.id);
+        let of_member = |&place: &usize| {
+            let table = &self.members.list[place].target.name;
+            let crossing = self.members.topology.is_read_back[place]
+                .then(|| Conflict::whole_table(table).insert(&schema, set, false));
+            [rejected::clear(&schema, set, table, Position::LAST)].into_iter().chain(crossing)
+        };
+        self.copied.iter().flat_map(of_member).collect()
     }
 
     /// Whether no captured member but these has a place in the stream.

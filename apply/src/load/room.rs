@@ -24,7 +24,7 @@ impl Loader<'_> {
                     error.context(format_args!("emptying table {}", member.target.name)).about(&member.target.name)
                 })?;
                 target.execute_all(scope.owned.map(empty))?;
-                if scope.removable.is_some() && target.has_rows(&member.target)? {
+                if scope.removable.is_some() && !member.definition.is_shared && target.has_rows(&member.target)? {
                     self.remove(source, target, member, true)?;
                 }
                 continue;

@@ -77,10 +77,22 @@ impl Loader<'_> {
                     }
                     None => String::new(),
                 };
-                let owns = member.scope.subset.clone().filter(|_| definition.existing != Existing::Filled);
+                let owns = member
+                    .scope
+                    .subset
+                    .clone()
+                    .filter(|_| definition.existing != Existing::Filled || definition.is_shared);
                 let view_hash = member.selection.origin.view_hash();
                 let version = member.selection.origin.registration.as_ref().map(|source| source.version());
-                copies.push(TableCopy { start, owns, view_hash, version, ..TableCopy::new(&set.id, name, &map_id) });
+                copies.push(TableCopy {
+                    start,
+                    owns,
+                    view_hash,
+                    version,
+                    is_shared: set.shares(definition),
+                    upstream: self.members.topology.upstream[number].clone(),
+                    ..TableCopy::new(&set.id, name, &map_id)
+                });
             }
             db.execute_all(statements)
         };

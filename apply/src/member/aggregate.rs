@@ -35,12 +35,22 @@ impl Origin {
 
 impl Member {
     /// The totals of the stretch's transactions that follow the first position, up to the second.
-    pub fn totals_query(&self, schema: &Schema, stretch: Stretch, (floor, ceiling): (Position, Position)) -> String {
+    pub fn totals_query(
+        &self,
+        schema: &Schema,
+        stretch: Stretch,
+        (floor, ceiling): (Position, Position),
+        takes_applied: bool,
+    ) -> String {
         let (origin, registration) = (&self.selection.origin, self.registration());
         let [floor, ceiling] = [floor, ceiling].map(|position| origin.dialect.literal(&schema.position(position)));
         let (table, range) = (registration.cd_table.quoted(), stretch.condition(schema).inlined(origin.dialect));
+        let own = schema.sql(&format!(
+            "{COMMITSEQ} NOT IN (SELECT {COMMITSEQ} FROM ASN.IBMSNAP_UOW WHERE IBMSNAP_APPLY_QUAL <> '') AND "
+        ));
+        let own = if takes_applied { "" } else { &own };
         let rows = format!(
-            "{table} AS cd WHERE {range} AND {COMMITSEQ} > {floor} AND {COMMITSEQ} <= {ceiling} AND {OPERATION} <> 'T'"
+            "{table} AS cd WHERE {own}{range} AND {COMMITSEQ} > {floor} AND {COMMITSEQ} <= {ceiling} AND {OPERATION} <> 'T'"
         );
         let value = |column: &Column, is_old: bool| {
             let is_there = registration.shape.logged().contains(&&column.name[..])

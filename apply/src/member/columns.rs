@@ -15,7 +15,12 @@ pub struct Route {
     pub loses_blanks: bool,
 }
 
-pub fn map(selection: &Selection, target: &Table, to: &dyn Dialect) -> Result<(Vec<Route>, Destination)> {
+pub fn map(
+    selection: &Selection,
+    target: &Table,
+    to: &dyn Dialect,
+    is_neutral: bool,
+) -> Result<(Vec<Route>, Destination)> {
     let from = selection.origin.dialect;
     let mut pairs: Vec<_> = selection.columns.iter().map(|selected| pair(selected, target)).try_collect()?;
     if let Some(twice) = pairs.iter().map(|(_, column)| &column.name).duplicates().next() {
@@ -51,7 +56,7 @@ pub fn map(selection: &Selection, target: &Table, to: &dyn Dialect) -> Result<(V
     };
     let carriages: Vec<_> = pairs.iter().map(carriage).try_collect()?;
     // One conversion puts the whole row in the neutral encodings, so that a message can show its key.
-    let converts = carriages.contains(&Carriage::Converted);
+    let converts = is_neutral || carriages.contains(&Carriage::Converted);
     let route = |((selected, column), carriage): ((&Selected, &Column), Carriage)| {
         let (read_as, written_as) = match carriage {
             Carriage::Verbatim(encoding) if !converts => (encoding, encoding),

@@ -1,7 +1,7 @@
 //! Turns the source's cells into the target's. Between alike columns there is nothing to do.
 
 use super::{Member, Trailer};
-use crate::feed::Verdict;
+use crate::feed::{self, Verdict};
 use capply_sql::data::{Batch, Cell, Kind, Misfit, Value, fit};
 use capply_sql::engine::Image;
 use capply_sql::{Error, ErrorKind, Result};
@@ -12,8 +12,9 @@ impl Member {
         let Cell::Value(cell) = batch.cell(row, self.trailer(Trailer::Unsent)) else { return Ok(false) };
         let bits = self.selection.origin.dialect.payload(cell).to_vec();
         let is_unsent = |place: usize| bits.get(place / 8).is_some_and(|byte| byte >> (place % 8) & 1 == 1);
-        let needs_whole_row =
-            matches!(verdict, Some(Verdict::Insert | Verdict::Merge)) || self.definition.kind.records_changes();
+        let needs_whole_row = matches!(verdict, Some(Verdict::Insert | Verdict::Merge))
+            || self.definition.kind.records_changes()
+            || (self.definition.on_conflict.is_some() && verdict.is_some());
         let carried = self.logged_places.iter().flatten().filter(|_| needs_whole_row);
         let is_dropped = |place| {
             self.registration()
@@ -45,27 +46,52 @@ impl Member {
 
     /// Converts the fields and, in a batch of changes, the old keys. What a row's verdict has no use for becomes NULL.
     pub fn convert(&self, batch: Batch, verdict: impl Fn(usize) -> Option<Verdict>) -> Result<Batch> {
+        let mut misfits = Vec::new();
+        let converted = self.convert_what_fits(batch, verdict, &mut misfits);
+        misfits.into_iter().next().map_or(Ok(converted), |(_, misfit)| Err(misfit.error))
+    }
+
+    /// Likewise, and lists the other values by their rows.
+    pub fn convert_what_fits(
+        &self,
+        batch: Batch,
+        verdict: impl Fn(usize) -> Option<Verdict>,
+        misfits: &mut Vec<(usize, feed::Misfit)>,
+    ) -> Batch {
         if !self.routes.iter().any(|route| route.is_converted) {
-            return Ok(batch);
+            return batch;
         }
-        let into = &self.layout.into;
-        let width = batch.width().min(into.key_cells(Image::Old).end);
+        let width = batch.width().min(self.old_cells().end);
         let (mut converted, records) = (Batch::new(width), self.definition.kind.records_changes());
         for row in 0..batch.len() {
-            let [has_new, has_old] = [Image::New, Image::Old]
-                .map(|image| verdict(row).is_some_and(|v| v.has(image) || (records && v == Verdict::Delete)));
+            let [has_new, has_old] = [Image::New, Image::Old].map(|image| {
+                verdict(row).is_some_and(|v| {
+                    v.has(image) || (records && v == Verdict::Delete) || (self.layout.is_shared && v == Verdict::Insert)
+                })
+            });
             for (cell, field) in (0..width).zip((0..self.routes.len()).cycle()) {
                 match batch.cell(row, cell) {
                     _ if !(if cell == field { has_new } else { has_old }) => converted.push(Cell::Null),
                     Cell::Value(bytes) if self.routes[field].is_converted => {
-                        self.convert_cell(bytes, field, &mut converted)
-                            .map_err(|misfit| self.misfit(&batch, (row, cell - field), field, misfit))?;
+                        if let Err(misfit) = self.convert_cell(bytes, field, &mut converted) {
+                            let (from, image) =
+                                (self.source_dialect(), if cell == field { Image::New } else { Image::Old });
+                            let value = from
+                                .decode(bytes, &self.routes[field].source)
+                                .unwrap_or_else(|_| Value::Bytes(from.payload(bytes).into()));
+                            let error = self.misfit(&batch, (row, cell - field), field, misfit);
+                            misfits.push((
+                                row,
+                                feed::Misfit { error, values: vec![((field, image), value.into_owned())] },
+                            ));
+                            converted.push(Cell::Null);
+                        }
                     }
                     cell => converted.push(cell),
                 }
             }
         }
-        Ok(converted)
+        converted
     }
 
     /// Some engines let a primary key hold NULL, any number of times.

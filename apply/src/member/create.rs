@@ -130,6 +130,11 @@ impl Selection {
         self.columns.iter().sorted_by_key(|column| column.place).map(column).collect()
     }
 
+    /// Whether what holds for all of the source's rows holds for the target's.
+    fn keeps_constraints(&self) -> bool {
+        self.is_faithful() && !self.is_shared
+    }
+
     fn usage(&self, selected: &Selected) -> Usage {
         let is_in =
             |index: &Index| index.unique && selected.carries.as_ref().is_some_and(|name| index.columns.contains(name));
@@ -144,7 +149,7 @@ impl Selection {
 
     fn target_key(&self, to: &dyn Dialect) -> Vec<String> {
         let is_deferrable = self.origin.named.indexes.iter().any(|index| index.primary && !index.unique);
-        let is_left_to_its_index = is_deferrable && self.origin.dialect.name() == to.name() && self.is_faithful();
+        let is_left_to_its_index = is_deferrable && self.origin.dialect.name() == to.name() && self.keeps_constraints();
         let key = self
             .columns
             .iter()
@@ -168,10 +173,10 @@ impl Selection {
         let is_as_defined = from.name() == to.name()
             && named.form == Form::Table
             && mentioned.iter().all(|column| self.is_unchanged(&column.name))
-            && (self.is_faithful() || !index.constrains)
+            && (self.keeps_constraints() || !index.constrains)
             && (key.is_empty() || !index.primary);
         let definition = if is_as_defined { index.definition.clone() } else { String::new() };
-        let (name, unique) = (carry_name(&index.name, from, to), index.unique && self.is_faithful());
+        let (name, unique) = (carry_name(&index.name, from, to), index.unique && self.keeps_constraints());
         Some(Index { name, columns, unique, definition, ..index.clone() })
     }
 }

@@ -29,7 +29,10 @@ impl Selection {
             return Err(Error::setup(cause, "do without filters on updates, and without before-images"));
         }
         let keeps_rows_out = filters.insert.is_some() || filters.skip.contains(&Operation::Insert);
-        let old_values = self.columns.iter().filter(|column| column.is_before || (column.is_finder && self.is_keyless));
+        let old_values = self
+            .columns
+            .iter()
+            .filter(|column| column.is_before || self.detects_conflicts || (column.is_finder && self.is_keyless));
         let needed = old_values.map(|column| &column.value).chain(&conditions.update_old);
         match needed.chain(conditions.subset.iter().filter(|_| keeps_rows_out)).find_map(|value| self.unimaged(value)) {
             Some(name) => Err(Error::setup(

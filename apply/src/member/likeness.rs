@@ -41,6 +41,7 @@ impl Member {
             .all(|column| matches!(column.kind, Kind::Integer { .. }) && column.not_null)
             && self.layout.into.lookup == Lookup::Key { indexed: true }
             && self.target.indexes.iter().any(|index| index.columns.first() == Some(&first.name))
+            && self.only_keys.is_none()
             && self.selection.plain(&route.selected).is_some();
         let mut end = |aggregate| {
             let query =
@@ -132,7 +133,7 @@ impl Member {
         ])
     }
 
-    fn stored_value(&self, field: &Field) -> String {
+    pub(super) fn stored_value(&self, field: &Field) -> String {
         let name = format!("t.{}", quote(&field.column.name));
         // A domain has no binary form of its own to ask for.
         if field.column.declared == field.column.base {
@@ -145,12 +146,18 @@ impl Member {
     fn source_condition(&self, standard: Standard, range: KeyRange) -> String {
         let subset = self.selection.conditions.subset.iter().map(Expression::sql).chain(self.current_rows());
         let rows = if standard == Standard::Load { vec![self.load_condition()] } else { subset.collect() };
-        [range.condition(&self.routes[0].selected.value.text())].into_iter().chain(rows).join(" AND ")
+        [range.condition(&self.routes[0].selected.value.text())]
+            .into_iter()
+            .chain(rows)
+            .chain(self.only_keys.iter().map(|[keys, _]| keys.clone()))
+            .join(" AND ")
     }
 
     fn target_condition(&self, range: KeyRange) -> String {
         let is_current = if self.definition.kind.records_changes() { " AND t.IBMSNAP_OPERATION <> 'D'" } else { "" };
-        range.condition(&format!("t.{}", quote(&self.layout.into.fields[0].column.name))) + is_current
+        range.condition(&format!("t.{}", quote(&self.layout.into.fields[0].column.name)))
+            + is_current
+            + &self.only_keys.iter().map(|[_, keys]| format!(" AND {keys}")).join("")
     }
 
     /// Hashes a cell in the target's encoding, so that two spellings of one value hash alike.

@@ -11,16 +11,19 @@ mod likeness;
 mod origin;
 mod portable;
 mod projection;
+mod records;
 mod scope;
 mod selection;
 mod set;
 mod stamp;
+pub mod topology;
 mod view;
 
 pub use expression::Expression;
 pub use likeness::{KeyRange, Standard};
 pub use origin::Origin;
 pub use projection::{Stretch, Trailer};
+pub use records::{decode_cell, encode_value};
 pub use selection::{Selection, first_uncovered, stands_for};
 pub use set::{Members, refuse_rows, refuse_same_table, select_all};
 pub use stamp::{Moment, Values};
@@ -44,6 +47,8 @@ pub struct Member {
     pub layout: Layout,
     stamps: Vec<(Stamp, Field)>,
     pub scope: Scope,
+    /// Conditions for the source and the target, if only some keys are to be compared.
+    pub only_keys: Option<[String; 2]>,
     /// One for each field of the layout.
     routes: Vec<Route>,
     /// For each field that is an after-image as it is, its place among those.
@@ -66,6 +71,7 @@ impl Member {
         definition: subscription::Member,
         selection: Selection,
         (target, target_dialect): (Option<Table>, &'static dyn Dialect),
+        is_neutral: bool,
     ) -> Result<Self> {
         let reload = reload_command(set, &definition);
         let target = target.ok_or_else(|| {
@@ -79,7 +85,8 @@ impl Member {
         }
         // The control tables know it by this spelling, even where the catalog's differs in case.
         let target = Table { name: definition.target.clone(), ..target };
-        let ((routes, mut into), kind) = (columns::map(&selection, &target, target_dialect)?, definition.kind);
+        let ((routes, mut into), kind) =
+            (columns::map(&selection, &target, target_dialect, is_neutral)?, definition.kind);
         let are_neutral = into.fields.iter().all(|field| field.encoding == target_dialect.neutral_encoding());
         let stamps = Stamp::fields(kind, &target, target_dialect, are_neutral)?;
         if !kind.is_condensed() {
@@ -126,6 +133,7 @@ impl Member {
                 .filter_map(|column| place(&column.name))
                 .collect(),
             scope: Scope::default(),
+            only_keys: None,
             definition,
             selection,
             target,

@@ -97,11 +97,12 @@ impl Member {
         // A recorded delete has the whole row. For an update out of the subset, that is the old one.
         let records = self.definition.kind.records_changes();
         let may_leave = records && !selection.conditions.subset.is_empty();
-        let is_old = |route: &Route| may_leave || route.selected.is_finder || route.selected.is_before;
+        let detects = self.definition.on_conflict.is_some();
+        let is_old = |route: &Route| may_leave || detects || route.selected.is_finder || route.selected.is_before;
         let new = layers.values(Image::New, routes, |route| {
             let removed = match route.selected.is_finder {
                 true => " OR capply_op = 'D'",
-                false if records => " OR (capply_op = 'D' AND capply_verdict = 'D')",
+                false if records || detects => " OR (capply_op = 'D' AND capply_verdict = 'D')",
                 false => "",
             };
             (!route.selected.is_before).then(|| format!("capply_verdict IN ('I', 'U', 'M'){removed}"))
@@ -115,8 +116,11 @@ impl Member {
             }
             false => new[at].clone(),
         };
-        let old_key = |at: usize| format!("CASE WHEN capply_op = 'D' THEN {} ELSE {} END", new[at], old[at]);
-        let cells = routes.iter().enumerate().map(field).chain((0..self.layout.into.key_width).map(old_key));
+        // Only a row that is found by its old key must meet the guard.
+        let is_own_key = if selection.is_shared { " OR capply_verdict = 'I'" } else { "" };
+        let old_key =
+            |at: usize| format!("CASE WHEN capply_op = 'D'{is_own_key} THEN {} ELSE {} END", new[at], old[at]);
+        let cells = routes.iter().enumerate().map(field).chain((0..self.old_cells().len()).map(old_key));
         let cells = cells
             .zip(routes.iter().cycle())
             .map(|(value, route)| selection.origin.dialect.select(&value, &route.source));
@@ -137,7 +141,13 @@ impl Member {
     }
 
     pub fn trailer(&self, cell: Trailer) -> usize {
-        self.layout.into.key_cells(Image::Old).end + cell as usize
+        self.old_cells().end + cell as usize
+    }
+
+    /// In a change as it is read: the old key, or the whole old row if that must be compared.
+    pub fn old_cells(&self) -> std::ops::Range<usize> {
+        let key = self.layout.into.key_cells(Image::Old);
+        if self.definition.on_conflict.is_some() { key.start..2 * key.start } else { key }
     }
 
     pub(super) fn load_condition(&self) -> String {

@@ -43,20 +43,21 @@ impl Member {
         }
         let schema = Schema::asn(db.dialect());
         let [owned, kept] = Ledger::ALL.map(|ledger| ledger.table(&schema, set, &self.target.name));
-        let filters = self.selection.filters.clone();
+        let (filters, is_shared) = (self.selection.filters.clone(), self.definition.is_shared);
         let subset = Expression::parse(filters.subset.as_deref().unwrap_or_default(), self.selection.origin.dialect)?;
-        let mut restated = subset.as_ref().filter(|_| !filters.loads_all).and_then(|subset| self.on_target(subset));
+        let mut restated =
+            subset.as_ref().filter(|_| !filters.loads_all && !is_shared).and_then(|subset| self.on_target(subset));
         if let Some(condition) = &restated
             && db.try_execute(format!("SELECT 1 FROM {} WHERE 1 = 0 AND {condition}", self.target_rows()))?.is_some()
         {
             restated = None;
         }
-        let lists_owned = subset.is_some() && restated.is_none();
+        let lists_owned = is_shared || (subset.is_some() && restated.is_none());
         let keeps = filters.keep_rows() || found[1].as_ref().map(|kept| db.has_rows(kept)).transpose()? == Some(true);
         let subset = if lists_owned { Some(self.listed_in(&owned)) } else { restated };
         let ever = match (copy.map(|copy| copy.owns.clone()), &subset) {
             // Nothing lists the rows that the user has loaded, so all count as its own.
-            _ if self.definition.existing == Existing::Filled => None,
+            _ if self.definition.existing == Existing::Filled && !is_shared => None,
             (None, _) | (_, None) => subset.clone(),
             (Some(Some(had)), Some(now)) if !had.contains(now) => Some(format!("({had} OR {now})")),
             (Some(had), _) => had,
@@ -70,8 +71,10 @@ impl Member {
         let removable = Some(removable).filter(|condition| !condition.is_empty());
         let layout = &mut self.layout;
         layout.may_hold_rows |= keeps;
+        layout.is_shared = is_shared && self.definition.on_conflict.is_none();
         layout.reads_ledgers = keeps || is_named;
-        layout.into.guard = removable.clone().filter(|_| layout.may_lack_rows && !layout.into.is_keyless());
+        layout.into.guard =
+            removable.clone().filter(|_| (layout.may_lack_rows || layout.is_shared) && !layout.into.is_keyless());
         if let Some(removable) = &removable {
             self.layout.on_truncate = Verb::Run(format!("DELETE FROM {} WHERE {removable}", self.target_rows()));
         }

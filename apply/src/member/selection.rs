@@ -49,6 +49,8 @@ pub struct Selection {
     pub(super) columns: Vec<Selected>,
     pub is_keyless: bool,
     pub(super) kind: TargetKind,
+    pub(super) detects_conflicts: bool,
+    pub(super) is_shared: bool,
     pub(super) filters: Filters,
     pub(super) conditions: Conditions,
     /// Whether a row is in the subset depends on that row alone, so its old image says whether the target has it.
@@ -118,6 +120,8 @@ impl Selection {
             columns,
             is_keyless,
             kind,
+            detects_conflicts: member.on_conflict.is_some(),
+            is_shared: member.is_shared,
             filters: member.filters.clone(),
             conditions,
             is_stable,
@@ -131,6 +135,18 @@ impl Selection {
                 "add its before-image to the registration",
             ));
         }
+        let is_plain =
+            selection.is_faithful() && !member.filters.leave_rows_out() && !is_keyless && member.is_captured();
+        if let Some(option) =
+            [(member.on_conflict.is_some(), "--on-conflict"), (member.is_shared && kind.is_condensed(), "--shared")]
+                .into_iter()
+                .find_map(|(is_set, option)| (is_set && !is_plain).then_some(option))
+        {
+            return Err(Error::setup(
+                format!("{option} needs a captured copy with a key, which drops no changes"),
+                "give it a --key, and no filter but a plain --where",
+            ));
+        }
         selection.refuse_unregistered()?;
         selection.refuse_unrecorded()?;
         Ok(selection)
@@ -140,7 +156,7 @@ impl Selection {
     pub fn logging(&self, target: Option<&Table>, are_alike: bool) -> Logging {
         let (Origin { table, dialect, shape, .. }, conditions) = (&self.origin, &self.conditions);
         let Some(shape) = shape else { return Logging::Least };
-        if !matches!(self.kind, TargetKind::Copy | TargetKind::PointInTime) {
+        if self.detects_conflicts || !matches!(self.kind, TargetKind::Copy | TargetKind::PointInTime) {
             return Logging::BeforeImages;
         }
         let subset = conditions.subset.iter().filter(|_| self.judges_old_row());

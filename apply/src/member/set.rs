@@ -1,15 +1,16 @@
 //! A set's members, checked against both databases.
 
+use super::topology::Topology;
 use super::{Member, Moment, Origin, Selection, Stretch, Values, reload_command};
 use crate::feed::table::read_keys;
 use crate::plan::{Layout, Method};
 use capply_sql::control::progress::{self, Ledger};
 use capply_sql::control::registration::{self, Registration, Registrations};
-use capply_sql::control::subscription::{self, Existing, MemberState, Mode, Set, TargetKind};
+use capply_sql::control::subscription::{self, Existing, MemberState, Mode, OnError, Set, SetId, TargetKind};
 use capply_sql::control::unit::Unit;
-use capply_sql::control::{Schema, ccd, signal};
+use capply_sql::control::{Schema, ccd, rejected, signal};
 use capply_sql::data::{Batch, Index, Position, Table, TableName};
-use capply_sql::engine::{Destination, Dialect, Image, Rows, Session, Step, Verb, Write};
+use capply_sql::engine::{Destination, Dialect, Image, Rows, Session, Sql, Step, Verb, Write};
 use capply_sql::{Error, ErrorKind, Result};
 use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
@@ -26,6 +27,12 @@ pub struct Members {
     pub(crate) defers_constraints: bool,
     /// The target's foreign keys are checked. Holds what would turn that off.
     pub(crate) keys_checked: Option<String>,
+    /// Its cells can be read as values, so that a change can be put aside or weighed against another row.
+    pub(crate) keeps_values: bool,
+    pub(crate) topology: Topology,
+    /// What marks a transaction as this set's for the target's Captures: the first statements, and the last.
+    pub(crate) marks: [Vec<Sql>; 2],
+    pub(crate) set: SetId,
     /// Where its CCD targets are registered.
     ccd_schema: Option<Schema>,
     /// The position and time that stamp rows which come from a load or a repair, and the next one's intent.
@@ -125,9 +132,17 @@ impl Members {
             read.zip(definitions.iter().map(|member| &member.target)),
         )?;
         let tables = target.describe(&definitions.iter().map(|member| member.target.clone()).collect_vec())?;
+        let is_skipping = set.skipped.is_some() && set.skipped > Some(progress::checkpoint(target, &set.id)?.position);
+        let detects = definitions.iter().any(|member| member.on_conflict.is_some());
+        if set.lanes > 1 {
+            crate::target::lanes::refuse_unfit(set, &definitions, target.dialect())?;
+        }
+        let keeps_values =
+            set.on_error != OnError::Stop || is_skipping || detects || rejected::any_open(target, &set.id)?;
         let compile = |((definition, selection), table): ((subscription::Member, _), _)| {
             let name = definition.target.clone();
-            Member::compile(set, definition, selection, (table, target.dialect())).map_err(|error| error.about(&name))
+            Member::compile(set, definition, selection, (table, target.dialect()), keeps_values)
+                .map_err(|error| error.about(&name))
         };
         let mut list = parents_first(definitions.into_iter().zip(selections).zip(tables).map(compile).try_collect()?);
         if let Some(member) =
@@ -138,6 +153,25 @@ impl Members {
                 "leave out --kind, or choose audit or an aggregate",
             ));
         }
+        let schema = Schema::of_source(source, &set.capture_schema)?;
+        let topology = Topology::survey(
+            (source, &schema),
+            target,
+            set,
+            &list.iter().map(|member| (member.table().name.clone(), member.target.name.clone())).collect_vec(),
+        )?;
+        list.iter()
+            .zip(&topology.is_read_back)
+            .filter(|(_, is_read_back)| **is_read_back)
+            .try_for_each(|(member, _)| member.check_two_way(set))?;
+        let captures: Vec<_> =
+            topology.captured_in.iter().map(|name| Schema::named(name, target.dialect())).try_collect()?;
+        let mark =
+            |subtype| captures.iter().flat_map(|schema| signal::mark_applied(schema, subtype, &set.id)).collect_vec();
+        let marks = [
+            mark(signal::APPLIED),
+            if target.dialect().capabilities().single_writer { mark(signal::APPLIED_END) } else { Vec::new() },
+        ];
         let ccd_schema =
             set.target_capture_schema.as_ref().map(|name| Schema::named(name, target.dialect())).transpose()?;
         for (schema, member) in
@@ -175,6 +209,10 @@ impl Members {
             refusal.or_else(|| set.fire_triggers.then(|| "run the set without --fire-triggers".to_owned()));
         Ok(Self {
             layouts: list.iter().map(Member::stamped_layout).chain(ledgers).collect(),
+            keeps_values,
+            topology,
+            marks,
+            set: set.id.clone(),
             ccd_schema,
             off_stream: Mutex::default(),
             method: match set.mode {
@@ -182,7 +220,8 @@ impl Members {
                 Mode::Merge => Method::Fold,
                 Mode::Ordered => Method::Runs,
             },
-            defers_constraints: keys_checked.is_some(),
+            // A refusal at the commit would be no change's own.
+            defers_constraints: keys_checked.is_some() && set.on_error == OnError::Stop,
             keys_checked: keys_checked.filter(|_| list.iter().any(|member| !member.target.parents.is_empty())),
             list,
         })
@@ -209,10 +248,15 @@ impl Members {
     }
 
     /// Runs each member's statements on no rows, so that a wrong one or a missing privilege is refused now.
-    pub fn try_queries(&self, source: &mut dyn Session, target: &mut dyn Session, schema: &Schema) -> Result<()> {
+    pub fn try_queries(
+        &self,
+        source: &mut dyn Session,
+        target: &mut dyn Session,
+        (set, schema): (&Set, &Schema),
+    ) -> Result<()> {
         let queries = self.list.iter().flat_map(|member| {
             if member.definition.kind == TargetKind::ChangeAggregate {
-                return vec![member.totals_query(schema, Stretch::default(), Default::default()).into()];
+                return vec![member.totals_query(schema, Stretch::default(), Default::default(), true).into()];
             }
             let changes =
                 member.definition.is_captured().then(|| member.changes_query(schema, Stretch::default(), false));
@@ -222,6 +266,7 @@ impl Members {
         source
             .execute_all(queries)
             .map_err(|error| error.context("the source refuses the member's query").or_fix(remedy))?;
+        crate::target::Sieve::new(target, set, self, &Default::default(), &Default::default())?;
         let (batch, rows) = (&Batch::default(), Rows::These(&[]));
         let verbs = |member: &Member| {
             let update = Verb::Update { fields: (0..member.layout.into.fields.len()).collect(), by: Image::Old };
@@ -260,10 +305,23 @@ impl Members {
         };
         match error.kind() {
             ErrorKind::Duplicate => {
-                selection.is_faithful() && target.indexes.iter().filter(|index| index.constrains).all(is_shared)
+                selection.is_faithful()
+                    && !selection.is_shared
+                    && target.indexes.iter().filter(|index| index.constrains).all(is_shared)
             }
             _ => error.sqlstate() == Some("23503") && target.parents.iter().all(is_copied_whole),
         }
+    }
+
+    /// Adds to the error for a change the other ways past it.
+    pub(crate) fn offer_skip(&self, error: Error, commit: Option<Position>) -> Error {
+        let Some(commit) = commit else { return error };
+        let (set, table) = (&self.set, error.target().map_or("TABLE".to_owned(), TableName::shell_word));
+        let remedy = format!(
+            "{}. Or put its transaction aside with `capply errors skip {set} {commit}`, or let the other members go on with `capply member disable {set} {table}`",
+            error.remedy().unwrap_or_default()
+        );
+        error.fix(remedy)
     }
 
     /// Where the member is registered as a source, if it is.
@@ -310,8 +368,16 @@ impl Members {
 
     /// The member that a layout belongs to.
     pub(crate) fn owner(&self, layout: usize) -> &Member {
-        let has_ledger = |member: &&Member| [member.scope.owned, member.scope.kept].contains(&Some(layout));
-        self.list.get(layout).or_else(|| self.list.iter().find(has_ledger)).expect("each ledger has a member")
+        &self.list[self.owner_place(layout)]
+    }
+
+    pub(crate) fn owner_place(&self, layout: usize) -> usize {
+        let has_ledger = |member: &Member| [member.scope.owned, member.scope.kept].contains(&Some(layout));
+        if layout < self.list.len() {
+            layout
+        } else {
+            self.list.iter().position(has_ledger).expect("each ledger has a member")
+        }
     }
 }
 
@@ -326,7 +392,8 @@ fn seed(source: &mut dyn Session, target: &mut dyn Session, member: &Member, led
 /// Returns the layouts of the ledgers.
 fn settle_scopes(target: &mut dyn Session, set: &Set, list: &mut [Member]) -> Result<Vec<Layout>> {
     let (schema, first, mut ledgers) = (Schema::asn(target.dialect()), list.len(), Vec::new());
-    let copies: HashMap<_, _> = progress::copies(target)?.into_iter().map(|copy| (copy.table.clone(), copy)).collect();
+    let copies: HashMap<_, _> =
+        progress::copies_of(target, &set.id)?.into_iter().map(|copy| (copy.table.clone(), copy)).collect();
     let names =
         list.iter().flat_map(|member| Ledger::ALL.map(|ledger| ledger.table(&schema, &set.id, &member.target.name)));
     let found = target.describe(&names.collect_vec())?;

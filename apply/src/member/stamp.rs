@@ -160,9 +160,7 @@ impl Member {
 
     /// An empty batch for the stamped forms of these rows.
     pub fn stamped_batch(&self, rows: &Batch) -> Batch {
-        Batch::new(
-            rows.width().min(self.layout.into.key_cells(Image::Old).end).max(self.routes.len()) + self.stamps.len(),
-        )
+        Batch::new(rows.width().min(self.old_cells().end).max(self.routes.len()) + self.stamps.len())
     }
 
     /// Adds a row with its stamps, and returns its number.
@@ -193,7 +191,7 @@ impl Member {
             self.target_dialect.encode(&stamp.value(moment, &positions), field, stamped).map_err(misfit)?;
         }
         if stamped.width() > into.fields.len() + self.stamps.len() {
-            stamped.push_from(rows, row, old_key);
+            stamped.push_from(rows, row, old_key.start..self.old_cells().end.min(rows.width()));
         }
         Ok(number)
     }

@@ -26,6 +26,8 @@ pub struct Layout {
     pub may_hold_rows: bool,
     /// An insert is as likely to find its row as not.
     pub upserts: bool,
+    /// A row that does not meet its guard is another source's, and never gives way.
+    pub is_shared: bool,
     pub on_truncate: Verb,
     /// Its guard or its truncate reads a ledger.
     pub reads_ledgers: bool,
@@ -44,6 +46,7 @@ impl Layout {
             may_lack_rows: false,
             may_hold_rows: false,
             upserts: false,
+            is_shared: false,
             on_truncate: Verb::Clear,
             reads_ledgers: false,
             is_ledger: false,

@@ -28,13 +28,19 @@ pub fn rework(layouts: &[Layout], piece: &Piece, plan: Vec<Planned>, is_one_chan
                 push(Verb::Insert, Expect::Exactly(count));
             }
             (Verb::Insert, _) if !into.is_keyless() => {
-                push(Verb::Update { fields: (0..into.fields.len()).collect(), by: Image::New }, none);
+                push(
+                    Verb::Update {
+                        fields: (0..into.fields.len()).collect(),
+                        by: if rows.layout.is_shared { Image::Old } else { Image::New },
+                    },
+                    none,
+                );
                 push(Verb::InsertMissing, Expect::Together(count));
             }
             (Verb::Update { .. }, _) => {
                 // The rows of one update are alike in both respects.
                 let first = write.rows[0];
-                if !rows.keeps_key(first) {
+                if !rows.keeps_key(first) && !rows.layout.is_shared {
                     push(Verb::Evict, none);
                 }
                 if rows.is_whole(first) {
@@ -68,7 +74,7 @@ pub fn replacing(layouts: &[Layout], piece: &Piece, plan: Vec<Planned>) -> Vec<P
 }
 
 /// Takes away the row that an update could not be written over. After an insert, any row with its key is a later one.
-pub fn removal(Change { member, row, operation }: Change) -> Vec<Planned> {
+pub fn removal(Change { member, row, operation, .. }: Change) -> Vec<Planned> {
     let delete = || Planned { member, verb: Verb::Delete, rows: vec![row], expect: Expect::Any };
     Vec::from_iter((operation == Operation::Update).then(delete))
 }

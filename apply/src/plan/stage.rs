@@ -16,7 +16,7 @@ pub(super) fn stages<'a>(layouts: &[Layout], piece: &Piece, changes: &'a [Change
     // The keys that ledgers gain or lose in this stage.
     let mut listed = HashSet::default();
     let is_truncate = |at: usize| changes[at].operation == Operation::Truncate;
-    for (at, &Change { member, row, operation }) in changes.iter().enumerate() {
+    for (at, &Change { member, row, operation, .. }) in changes.iter().enumerate() {
         let rows = Rows::of(layouts, piece, member);
         let is_too_soon = is_guarded(rows.layout)
             && matches!(operation, Operation::Update | Operation::Delete)

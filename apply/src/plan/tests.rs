@@ -92,7 +92,7 @@ impl Case {
             }
         };
         let batch = &mut self.piece.batches[0];
-        self.piece.changes.push(Change { member: 0, row: batch.len() as u32, operation });
+        self.piece.changes.push(Change::new(0, batch.len() as u32, operation));
         (0..FIELDS)
             .for_each(|field| batch.push(if unsent[field] { Cell::Unsent } else { Cell::Value(&new[field..=field]) }));
         (0..self.layout.into.key_width).for_each(|field| batch.push(Cell::Value(&old[field..=field])));
@@ -213,7 +213,7 @@ fn a_hot_row_is_written_once() {
     let mut case = (0..).map(Case::new).find(|case| !case.layout.into.is_keyless()).unwrap();
     for row in 0..1000 {
         [b"k", b"v", b"w", b"k"].into_iter().for_each(|value| case.piece.batches[0].push(Cell::Value(value)));
-        case.piece.changes.push(Change { member: 0, row, operation: Operation::Update });
+        case.piece.changes.push(Change::new(0, row, Operation::Update));
     }
     assert_eq!(case.plan(Method::Fold, false).iter().map(|write| write.rows.clone()).collect::<Vec<_>>(), [[999]]);
 }

@@ -164,7 +164,12 @@ impl<'a> Ledger<'a> {
         });
         let row =
             (!tally.members.is_empty()).then(|| trail_row(&self.schema, self.set, since, &tally, Outcome::Applied));
-        warnings.chain(row).collect()
+        let rejections = (tally.rejected > 0).then(|| {
+            let message =
+                format!("set {id}: put aside changes of {} transactions; see `capply errors list`", tally.rejected);
+            trace::apply(&self.schema, &id.qualifier, Level::Warning, &message)
+        });
+        warnings.chain(rejections).chain(row).collect()
     }
 
     /// Lets Capture prune what the target has committed.

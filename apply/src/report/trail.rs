@@ -14,6 +14,8 @@ use std::collections::BTreeMap;
 #[derive(Default)]
 pub struct Tally {
     pub members: Counts,
+    /// Source transactions.
+    pub rejected: u64,
     pub reworked: BTreeMap<TableName, u64>,
     pub synchronised: Vec<TableName>,
 }
@@ -37,6 +39,7 @@ impl Tally {
         for (member, counts) in other.members {
             self.members.entry(member).or_default().iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
         }
+        self.rejected += other.rejected;
         self.synchronised.extend(other.synchronised);
         other.reworked.into_iter().for_each(|(table, rows)| *self.reworked.entry(table).or_default() += rows);
     }
@@ -62,20 +65,21 @@ pub(super) fn trail_row(schema: &Schema, set: &Set, since: Timestamp, tally: &Ta
             SOURCE_OWNER, SOURCE_TABLE, TARGET_OWNER, TARGET_TABLE, "SQLSTATE", APPERRM,
             APPLY_QUAL, SET_NAME, SOURCE_SERVER, TARGET_SERVER, CAPTURE_SCHEMA,
             LASTSUCCESS, SYNCHPOINT, SYNCHTIME, COMMIT_COUNT)
-        VALUES ('R', 'S', 0, 'NNNN', {NOW}, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?"#;
+        VALUES ('R', 'S', ?, 'NNNN', {NOW}, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?"#;
     let (error, member) =
         if let Outcome::Failed(error, member) = outcome { (Some(error), member) } else { (None, None) };
     let (source, target) =
         (member.map(|member| &member.source), member.map(|member| member.target.clone()).unwrap_or_default());
     let mut row = sql!(
         schema.sql(insert),
+        capped(tally.rejected),
         matches!(outcome, Outcome::Loaded),
         tally.members.len(),
         capped(tally.total(Operation::Insert)),
         capped(tally.total(Operation::Update)),
         capped(tally.total(Operation::Delete)),
         capped(tally.reworked.values().sum()),
-        error.map_or(0, |_| -1),
+        error.map_or(if tally.rejected > 0 { 16 } else { 0 }, |_| -1),
         since,
         source.map(|table| &table.schema),
         source.map(|table| &table.name),

@@ -84,25 +84,27 @@ impl Target<'_> {
     }
 
     /// Ends the transaction, and words the error.
-    fn blame(&mut self, piece: &Piece, change: Change, setback: Setback) -> Result<Error> {
+    pub(super) fn blame(&mut self, piece: &Piece, change: Change, setback: Setback) -> Result<Error> {
         // The row is not at fault if another Apply has written it meanwhile.
         self.move_to(self.position)?;
         self.undo()?;
+        Ok(self
+            .members
+            .offer_skip(self.word(piece, change, setback), piece.commit(&change).filter(|_| !self.is_beside)))
+    }
+
+    fn word(&mut self, piece: &Piece, change: Change, setback: Setback) -> Error {
         let (member, batch) = (self.members.owner(change.member), &piece.batches[change.member]);
         let is_missing = matches!(setback, Setback::Drift);
         let mut error = match setback {
             Setback::Refused(error) => error,
-            Setback::Drift => Error::new(
-                ErrorKind::Refused,
-                "the target's row is missing or cannot be changed, and the change alone cannot replace it",
-            )
-            .fix(format!("run {}", member.reload)),
+            Setback::Drift => drift().fix(format!("run {}", member.reload)),
         };
         if let Some(way_out) = self.members.keys_checked.as_ref().filter(|_| error.sqlstate() == Some("23503")) {
             error = error.fix(format!("replicate both tables of the foreign key, or {way_out}"));
         }
         if change.operation == Operation::Truncate {
-            return Ok(error.context(format_args!("emptying table {}", member.target.name)).about(&member.target.name));
+            return error.context(format_args!("emptying table {}", member.target.name)).about(&member.target.name);
         }
         let (into, mut at_fault, mut shown) = (&self.members.layouts[change.member].into, None, Vec::new());
         let cells =
@@ -122,6 +124,13 @@ impl Target<'_> {
                 _ => "NULL".to_owned(),
             });
         }
-        Ok(member.fault(error, |at| shown[at].clone(), at_fault))
+        member.fault(error, |at| shown[at].clone(), at_fault)
     }
+}
+
+pub(super) fn drift() -> Error {
+    Error::new(
+        ErrorKind::Refused,
+        "the target's row is missing or cannot be changed, or one is in the way, and the change may not replace it",
+    )
 }

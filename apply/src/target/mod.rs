@@ -3,9 +3,16 @@
 //! Rows and position commit together, and the position moves only from where this Apply last left it, behind its own
 //! fence. So after a crash, a lost reply or a takeover, the target itself says which changes it has.
 
+mod conflict;
 pub mod indexes;
 mod isolate;
+pub mod lanes;
+pub mod rejections;
+mod resolve;
+mod sift;
 pub mod tables;
+
+pub use sift::{Condemned, Sieve};
 
 use crate::feed::{Change, Piece};
 use crate::member::Members;
@@ -32,6 +39,8 @@ pub struct Target<'a> {
     has_savepoint: bool,
     /// By member, in the open transaction.
     reworked: BTreeMap<usize, u64>,
+    /// A row that is missing or there already is a failure.
+    pub is_strict: bool,
 }
 
 /// Why a plan was undone.
@@ -53,6 +62,7 @@ impl<'a> Target<'a> {
             has_work: false,
             has_savepoint: false,
             reworked: BTreeMap::new(),
+            is_strict: false,
         }
     }
 
@@ -95,13 +105,16 @@ impl<'a> Target<'a> {
         planned: Vec<Planned>,
     ) -> Result<()> {
         self.next = Some(end.unwrap_or(self.position));
+        self.write_planned(piece, changes, planned)
+    }
+
+    fn write_planned(&mut self, piece: &Piece, changes: &[Change], planned: Vec<Planned>) -> Result<()> {
         let layouts = &self.members.layouts;
         let pressing =
             planned.iter().filter(|write| !(layouts[write.member].deletes_can_wait && write.verb == Verb::Delete));
         if let Some(setback) = self.attempt(piece, &pressing.collect_vec())? {
             self.overcome(setback, piece, changes, Some(self.members.method), planned)?;
         }
-        self.reworked.retain(|member, _| *member < self.members.list.len() && !piece.overlapping.contains(member));
         Ok(())
     }
 
@@ -133,7 +146,7 @@ impl<'a> Target<'a> {
         }
     }
 
-    fn undo(&mut self) -> Result<()> {
+    pub fn undo(&mut self) -> Result<()> {
         (self.has_work, self.has_savepoint) = (false, false);
         self.db.execute("ROLLBACK").map(drop)
     }
@@ -146,7 +159,18 @@ impl<'a> Target<'a> {
     pub fn commit(&mut self, last: Vec<Sql>) -> Result<()> {
         assert!(self.has_work && self.next == Some(self.position), "no commit without the fence");
         (self.has_work, self.has_savepoint) = (false, false);
-        self.db.execute_all(last.into_iter().chain(["COMMIT".into()]))
+        self.db.execute_all(last.into_iter().chain(self.members.marks[1].iter().cloned()).chain(["COMMIT".into()]))
+    }
+
+    /// Rework could overwrite another source's row, or one that a conflict's rule would have kept.
+    fn takes_no_rework(&self, member: usize) -> bool {
+        let definition = &self.members.list[member].definition;
+        self.is_strict || definition.is_shared || definition.on_conflict.is_some()
+    }
+
+    /// Takes back the last plan that went well. It must not have been the transaction's first.
+    fn take_back(&mut self) -> Result<()> {
+        self.db.execute("ROLLBACK TO piece").map(drop)
     }
 
     /// Runs a plan in one round trip. If it does not go as expected, it alone is undone.
@@ -158,6 +182,7 @@ impl<'a> Target<'a> {
         };
         self.has_savepoint = self.has_work;
         let mut steps: Vec<Step<'_>> = opening.into_iter().flatten().map(Step::from).collect();
+        steps.extend(self.members.marks[0].iter().filter(|_| !self.has_work).cloned().map(Step::Sql));
         let fence = self.next.map(|next| {
             steps.push(
                 if self.is_beside {
@@ -199,7 +224,12 @@ impl<'a> Target<'a> {
                         return Err(Error::stale(format!("the target table {} was altered", table.name)));
                     }
                 }
-                if let Some(reworked) = plan::judge(plan, replies[first_write..].iter().map(|reply| reply.count)) {
+                let counts = |member: &usize| *member < self.members.list.len() && !piece.overlapping.contains(member);
+                let reworked = plan::judge(plan, replies[first_write..].iter().map(|reply| reply.count))
+                    .map(|reworked| reworked.into_iter().filter(|(member, _)| counts(member)).collect_vec());
+                if let Some(reworked) =
+                    reworked.filter(|reworked| !reworked.iter().any(|&(member, _)| self.takes_no_rework(member)))
+                {
                     reworked.into_iter().for_each(|(member, rows)| *self.reworked.entry(member).or_default() += rows);
                     (self.has_work, self.position) = (true, self.next.unwrap_or(self.position));
                     return Ok(None);

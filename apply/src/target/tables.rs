@@ -31,15 +31,17 @@ pub fn own_copies(
                 if is_enabled {
                     own.insert(copy.table.clone(), copy);
                 } else {
-                    target.execute(copy.delete(&Schema::asn(target.dialect())))?;
+                    target.commit_all(copy.forget(&Schema::asn(target.dialect())))?;
                     progress::drop_ledgers(target, &set.id, member.is_none().then_some(&copy.table).into_iter())?;
                 }
             }
-            (false, true) => {
+            (false, true) if !(copy.is_shared && member.is_some_and(|member| set.shares(member))) => {
                 let cause = format!("{} is already the target of set {}", copy.table, copy.set);
-                return Err(Error::setup(cause, "drop one of the two members").about(&copy.table));
+                return Err(
+                    Error::setup(cause, "drop one of the two members, or give both --shared").about(&copy.table)
+                );
             }
-            (false, false) => {}
+            (false, _) => {}
         }
     }
     Ok(own)

@@ -16,7 +16,7 @@ use crate::sources::Sources;
 use capply_sql::control::Schema;
 use capply_sql::control::chunk::{self, Chunk};
 use capply_sql::control::registration::State;
-use capply_sql::control::signal::{Request, Signal};
+use capply_sql::control::signal::{APPLIED, APPLIED_END, Request, Signal};
 use capply_sql::data::{Batch, Cell, Encoding, Operation, Position};
 use capply_sql::engine::{Session, Sql, Step, Write};
 use capply_sql::{Error, Result, failpoint};
@@ -36,6 +36,8 @@ struct Transaction {
     time: Timestamp,
     rows: u64,
     is_in_pieces: bool,
+    /// The qualifier and the set of the Apply that made it.
+    applied_by: Option<String>,
 }
 
 pub struct Writer<'a> {
@@ -149,7 +151,11 @@ impl<'a> Writer<'a> {
 
     /// It takes effect at the end of the transaction.
     pub fn signal(&mut self, signal: Signal) {
-        self.signals.push((signal, self.transaction.position));
+        match &signal.subtype[..] {
+            APPLIED => self.transaction.applied_by = Some(signal.input),
+            APPLIED_END => {}
+            _ => self.signals.push((signal, self.transaction.position)),
+        }
     }
 
     pub fn has_commands(&self) -> bool {
@@ -164,7 +170,12 @@ impl<'a> Writer<'a> {
     pub fn end(&mut self, resume: u64) {
         let Transaction { id, position, time, rows, .. } = self.transaction;
         if rows > 0 {
-            self.units_of_work.push_unit_of_work(id, position, time);
+            match self.transaction.applied_by.take() {
+                None => self.units_of_work.push_unit_of_work(id, position, time),
+                Some(set) => {
+                    self.sources.decisions.push(rows::applied_unit_of_work(self.schema, (id, position, time), &set))
+                }
+            }
             self.tally.add(rows);
         }
         if rows > 0 || self.has_signals() {

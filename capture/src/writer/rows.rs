@@ -4,8 +4,8 @@ use capply_sql::control::Schema;
 use capply_sql::control::registration::Registration;
 
 use capply_sql::data::{Batch, Cell, Encoding, Field, Operation, Position, Table, Value};
-use capply_sql::engine::{Destination, Dialect, Session};
-use capply_sql::{Error, Result};
+use capply_sql::engine::{Destination, Dialect, Session, Sql};
+use capply_sql::{Error, Result, sql};
 use jiff::Timestamp;
 
 pub struct Rows {
@@ -36,10 +36,22 @@ impl Rows {
     }
 
     pub fn push_unit_of_work(&mut self, id: u64, position: Position, time: Timestamp) {
-        self.push_own(0, &Value::Bytes(u128::from(id).to_be_bytes()[6..].into()));
+        self.push_own(0, &unit_id(id));
         self.push_own(1, &Value::Bytes(position.to_bytes()[..].into()));
         self.push_own(2, &Value::Time(time));
     }
+}
+
+fn unit_id(id: u64) -> Value<'static> {
+    Value::Bytes(u128::from(id).to_be_bytes()[6..].to_vec().into())
+}
+
+/// `set` is a qualifier and a name.
+pub fn applied_unit_of_work(schema: &Schema, (id, position, time): (u64, Position, Timestamp), set: &str) -> Sql {
+    let insert = "INSERT INTO ASN.IBMSNAP_UOW (IBMSNAP_UOWID, IBMSNAP_COMMITSEQ, IBMSNAP_LOGMARKER, IBMSNAP_APPLY_QUAL, IBMSNAP_AUTHTKN) \
+VALUES (?, ?, ?, ?, ?)";
+    let (qualifier, name) = set.split_once(' ').unwrap_or((set, ""));
+    sql!(schema.sql(insert), unit_id(id), position, time, qualifier, name)
 }
 
 pub struct ChangeRows {

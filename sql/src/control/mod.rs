@@ -4,6 +4,7 @@
 
 pub mod ccd;
 pub mod chunk;
+pub mod conflict;
 pub mod event;
 pub mod foreign;
 pub mod lease;
@@ -12,6 +13,7 @@ pub mod progress;
 pub mod readers;
 pub mod refresh;
 pub mod registration;
+pub mod rejected;
 mod schema;
 pub mod shape;
 pub mod signal;

@@ -88,7 +88,7 @@ pub fn checkpoint(db: &mut dyn Session, set: &SetId) -> Result<Checkpoint> {
 
 /// Its holes stay on record, as their tables do.
 pub fn forget_set(schema: &Schema, set: &SetId) -> impl Iterator<Item = Sql> {
-    ["POSITION", "CYCLE"]
+    ["POSITION", "CYCLE", "REJECTED", "CONFLICT", "LANE"]
         .into_iter()
         .map(|table| set.restrict(schema, sql!(format!("DELETE FROM ASN.CAPPLY_{table} WHERE"))))
 }
@@ -125,14 +125,20 @@ pub struct TableCopy {
     /// Changes to it are lost.
     pub has_gap: bool,
     pub reworked: u64,
+    pub rejected: u64,
     pub out_of_sync_since: Option<Timestamp>,
+    /// Other sets may fill the table too.
+    pub is_shared: bool,
+    /// The MAP_IDs of the members through which changes reach its source.
+    pub upstream: Vec<String>,
 }
 
 /// Those of every set.
 pub fn copies(db: &mut dyn Session) -> Result<Vec<TableCopy>> {
     let query =
         "SELECT APPLY_QUAL, SET_NAME, TARGET_OWNER, TARGET_TABLE, LOADED, MAP_ID, START_SYNCHPOINT, LOAD_SNAPSHOT,
-                   INDEXES_TO_BUILD, LOAD_MARKER, OWNS, VIEW_HASH, LOADED_AT, SHAPE_VERSION, HAS_GAP, REWORKED, OUT_OF_SYNC_SINCE
+                   INDEXES_TO_BUILD, LOAD_MARKER, OWNS, VIEW_HASH, LOADED_AT, SHAPE_VERSION, HAS_GAP, REWORKED, REJECTED,
+                OUT_OF_SYNC_SINCE, IS_SHARED, UPSTREAM
          FROM ASN.CAPPLY_COPY";
     db.query_map(Schema::asn(db.dialect()).sql(query), |row| {
         Ok(TableCopy {
@@ -150,9 +156,20 @@ pub fn copies(db: &mut dyn Session) -> Result<Vec<TableCopy>> {
             version: row.get()?,
             has_gap: row.get()?,
             reworked: row.get()?,
+            rejected: row.get()?,
             out_of_sync_since: row.get()?,
+            is_shared: row.get()?,
+            upstream: row.text()?.unwrap_or_default().split_whitespace().map(str::to_owned).collect(),
         })
     })
+}
+
+pub fn copies_of(db: &mut dyn Session, set: &SetId) -> Result<Vec<TableCopy>> {
+    Ok(copies(db)?.into_iter().filter(|copy| copy.set == *set).collect())
+}
+
+pub fn set_upstream(schema: &Schema, copy: &TableCopy, upstream: &[String]) -> Sql {
+    copy.set.restrict_to(schema, &copy.table, sql!("UPDATE ASN.CAPPLY_COPY SET UPSTREAM = ? WHERE", upstream.join(" ")))
 }
 
 impl TableCopy {
@@ -172,14 +189,17 @@ impl TableCopy {
             version: None,
             has_gap: false,
             reworked: 0,
+            rejected: 0,
             out_of_sync_since: None,
+            is_shared: false,
+            upstream: Vec::new(),
         }
     }
 
     /// Replaces the table's row, and with it any out-of-sync mark.
     pub fn store(&self, schema: &Schema) -> Result<[Sql; 2]> {
-        let insert =
-            schema.sql("INSERT INTO ASN.CAPPLY_COPY VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, NULL)");
+        let insert = schema
+            .sql("INSERT INTO ASN.CAPPLY_COPY VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, 0, NULL, ?, ?)");
         let Self { set, table, loaded, map_id, start, .. } = self;
         let snapshot = self.snapshot.as_ref().map(serde_json::to_string).transpose()?;
         let indexes = serde_json::to_string(&self.indexes_to_build)?;
@@ -199,13 +219,25 @@ impl TableCopy {
             self.view_hash.as_ref(),
             self.loaded_at,
             self.version,
-            self.has_gap
+            self.has_gap,
+            self.is_shared,
+            self.upstream.join(" ")
         );
         Ok([self.delete(schema), insert])
     }
 
     pub fn delete(&self, schema: &Schema) -> Sql {
         self.set.restrict_to(schema, &self.table, sql!("DELETE FROM ASN.CAPPLY_COPY WHERE"))
+    }
+
+    /// The set no longer keeps the table current, so what it has put aside for it is of no use.
+    pub fn forget(&self, schema: &Schema) -> [Sql; 3] {
+        let settle = self.set.restrict_to(
+            schema,
+            &self.table,
+            sql!("UPDATE ASN.CAPPLY_CONFLICT SET SETTLED = 'Y' WHERE SETTLED = 'N' AND"),
+        );
+        [self.delete(schema), super::rejected::clear(schema, &self.set, &self.table, Position::LAST), settle]
     }
 }
 
@@ -227,11 +259,7 @@ pub fn mark_out_of_sync(schema: &Schema, set: &SetId, table: &TableName, rows: u
 
 /// Touches nothing if more rows have been reworked than `reworked`.
 pub fn clear_mark(schema: &Schema, set: &SetId, table: &TableName, reworked: u64) -> Sql {
-    set.restrict_to(
-        schema,
-        table,
-        sql!("UPDATE ASN.CAPPLY_COPY SET REWORKED = 0, OUT_OF_SYNC_SINCE = NULL WHERE REWORKED = ? AND", reworked),
-    )
+    set.restrict_to(schema, table, sql!("UPDATE ASN.CAPPLY_COPY SET REWORKED = 0 WHERE REWORKED = ? AND", reworked))
 }
 
 /// Touches one row, unless somebody else has moved the copy on. With no version, it is left until it is loaded again.

@@ -260,3 +260,22 @@ impl Registration {
         statement
     }
 }
+
+/// The tables whose sets get none of the changes that an Apply makes.
+pub fn not_recaptured(db: &mut dyn Session, schema: &Schema) -> Result<Vec<TableName>> {
+    let query = "SELECT SOURCE_OWNER, SOURCE_TABLE FROM ASN.IBMSNAP_REGISTER WHERE RECAPTURE = 'N'";
+    if schema.keeper() == super::Keeper::Us {
+        db.query_map(schema.sql(query), crate::data::Row::table_name)
+    } else {
+        Ok(Vec::new())
+    }
+}
+
+pub fn set_recapture(schema: &Schema, table: &TableName, recaptures: bool) -> Sql {
+    sql!(
+        schema.sql("UPDATE ASN.IBMSNAP_REGISTER SET RECAPTURE = ? WHERE SOURCE_OWNER = ? AND SOURCE_TABLE = ?"),
+        recaptures,
+        &table.schema,
+        &table.name
+    )
+}

@@ -118,6 +118,23 @@ impl Schema {
         Ok(Self { keeper, ..schema })
     }
 
+    /// The schemas in which a Capture of ours keeps tables.
+    pub fn all_of_ours(db: &mut dyn Session) -> Result<Vec<Self>> {
+        let asn = Self::asn(db.dialect());
+        let listed = asn
+            .has(db, Part::Directory)?
+            .then(|| {
+                db.query_map(
+                    asn.sql("SELECT CAP_SCHEMA_NAME FROM ASN.IBMSNAP_CAPSCHEMAS"),
+                    crate::data::Row::get::<String>,
+                )
+            })
+            .transpose()?;
+        let schemas: Vec<_> =
+            listed.iter().flatten().map(|name| Self::of_source(db, name.trim())).collect::<Result<_>>()?;
+        Ok(schemas.into_iter().filter(|schema| schema.keeper == Keeper::Us).collect())
+    }
+
     pub fn keeper(&self) -> Keeper {
         self.keeper
     }

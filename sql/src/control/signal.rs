@@ -8,6 +8,10 @@ use crate::{Result, sql};
 
 /// The subtype of the signals by which capply marks a moment in the source's history.
 const MARKER: &str = "CAPPLY_MARKER";
+/// Marks a transaction as an Apply's, as IBM's does. The input is its qualifier and its set's name.
+pub const APPLIED: &str = "UPDANY";
+/// Ends it, where Capture cannot tell one transaction from the next.
+pub const APPLIED_END: &str = "UPDANY_END";
 /// Starts the name of a marker at which a set is to stop.
 pub const CUT: &str = "cut-";
 /// Committed with the before-images that a registration gains. The input is its id, as for the next three.
@@ -71,6 +75,19 @@ pub fn send(schema: &Schema, kind: &str, subtype: &str, input: &str) -> Sql {
     let insert = "INSERT INTO ASN.IBMSNAP_SIGNAL (SIGNAL_TIME, SIGNAL_STATE, SIGNAL_TYPE, SIGNAL_SUBTYPE, SIGNAL_INPUT_IN) \
                   VALUES ({NOW}, 'P', ?, ?, ?)";
     sql!(schema.sql(insert), kind, subtype, input)
+}
+
+/// Capture sees the signal in the log, and nobody sees it in the table.
+pub fn mark_applied(schema: &Schema, subtype: &str, set: &super::subscription::SetId) -> [Sql; 2] {
+    let input = format!("{} {}", set.qualifier, set.name);
+    [
+        send(schema, "CMD", subtype, &input),
+        sql!(
+            schema.sql("DELETE FROM ASN.IBMSNAP_SIGNAL WHERE SIGNAL_SUBTYPE = ? AND SIGNAL_INPUT_IN = ?"),
+            subtype,
+            input
+        ),
+    ]
 }
 
 pub fn marker(schema: &Schema, name: &str) -> Sql {

@@ -12,6 +12,8 @@ pub struct Position {
 impl Position {
     pub const ZERO: Self = Self { epoch: 0, offset: 0 };
 
+    pub const LAST: Self = Self { epoch: u64::MAX, offset: u64::MAX };
+
     pub fn to_bytes(self) -> [u8; 16] {
         (u128::from(self.epoch) << 64 | u128::from(self.offset)).to_be_bytes()
     }

@@ -63,6 +63,26 @@ pub trait Dialect: Sync {
     fn fold(&self, name: &str) -> String;
     fn literal(&self, value: &Value<'_>) -> String;
 
+    /// A value as the column takes it exactly, also from a script.
+    fn typed_literal(&self, value: &Value<'_>, column: &Column) -> String {
+        standard_literal(self, value, column)
+    }
+
+    /// Ends a query, so that nobody else changes its rows until the transaction ends.
+    fn lock_rows(&self) -> &'static str {
+        " FOR UPDATE"
+    }
+
+    /// Opens a script of writes that are one transaction.
+    fn script_opening(&self) -> Vec<String> {
+        vec![self.begin().to_owned()]
+    }
+
+    /// A DELETE, or an UPDATE with `assignments`, of just one of the rows that have these values.
+    fn change_one_row(&self, table: &TableName, assignments: Option<&str>, row: &[(&Column, &Value<'_>)]) -> String {
+        format!("{} WHERE {} {}", verb_of(&table.quoted(), assignments), equal_values(self, row), self.first_rows(1))
+    }
+
     /// A moment as a timestamp column of ours stores it.
     fn moment(&self, time: jiff::Timestamp) -> String {
         self.literal(&time.into())
@@ -230,13 +250,10 @@ pub trait Dialect: Sync {
 
     /// Adds a column that may be NULL. The rows that are there get `value`.
     fn add_column(&self, table: &TableName, column: &Column, value: &Value<'_>) -> String {
-        let default = match value {
-            Value::Null => String::new(),
-            Value::Decimal(number) if column.kind != Kind::Any && number.parse::<f64>().is_ok_and(f64::is_finite) => {
-                format!(" DEFAULT {number}")
-            }
-            Value::Float(number) if number.is_finite() => format!(" DEFAULT {number:E}"),
-            other => format!(" DEFAULT {}", self.literal(other)),
+        let default = if *value == Value::Null {
+            String::new()
+        } else {
+            format!(" DEFAULT {}", self.typed_literal(value, column))
         };
         format!(
             "ALTER TABLE {} ADD COLUMN {}{default}",
@@ -267,6 +284,40 @@ pub trait Dialect: Sync {
     fn allow_keyless_updates(&self, _table: &TableName) -> Option<String> {
         None
     }
+}
+
+impl dyn Dialect + '_ {
+    /// A DELETE, or an UPDATE with `assignments`, of the rows that have these values.
+    pub fn change_rows(&self, table: &TableName, assignments: Option<&str>, row: &[(&Column, &Value<'_>)]) -> String {
+        format!("{} WHERE {}", verb_of(&table.quoted(), assignments), self.equal_values(row))
+    }
+
+    pub fn equal_values(&self, row: &[(&Column, &Value<'_>)]) -> String {
+        equal_values(self, row)
+    }
+}
+
+pub(super) fn standard_literal(dialect: &(impl Dialect + ?Sized), value: &Value<'_>, column: &Column) -> String {
+    match value {
+        Value::Decimal(number) if column.kind != Kind::Any && number.parse::<f64>().is_ok_and(f64::is_finite) => {
+            number.to_string()
+        }
+        Value::Float(number) if number.is_finite() => format!("{number:E}"),
+        other => dialect.literal(other),
+    }
+}
+
+pub(super) fn verb_of(rows: &str, assignments: Option<&str>) -> String {
+    assignments.map_or_else(|| format!("DELETE FROM {rows}"), |assignments| format!("UPDATE {rows} SET {assignments}"))
+}
+
+/// The condition for the rows that have these values.
+pub(super) fn equal_values(dialect: &(impl Dialect + ?Sized), row: &[(&Column, &Value<'_>)]) -> String {
+    let term = |&(column, value): &(&Column, &Value<'_>)| match value {
+        Value::Null => format!("{} IS NULL", crate::data::quote(&column.name)),
+        _ => format!("{} = {}", crate::data::quote(&column.name), dialect.typed_literal(value, column)),
+    };
+    row.iter().map(term).collect::<Vec<_>>().join(" AND ")
 }
 
 pub(super) fn drop_not_null(table: &TableName, column: &str) -> String {

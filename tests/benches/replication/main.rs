@@ -15,6 +15,7 @@ mod backlog;
 mod built_in;
 mod choice;
 mod compare;
+mod features;
 mod lab;
 mod latency;
 mod live;
@@ -39,6 +40,9 @@ fn parts() -> Vec<Part> {
     let choice = |workload: &'static workloads::Workload| -> Part {
         (workload.name, Box::new(|settings| choice::run(settings, workload)))
     };
+    let feature = |workload: &'static workloads::Workload| -> Part {
+        (workload.name, Box::new(|settings| features::run(settings, workload)))
+    };
     let others: [Part; 6] = [
         ("compare", Box::new(compare::run)),
         (workloads::ODBC.name, Box::new(odbc::run)),
@@ -48,7 +52,11 @@ fn parts() -> Vec<Part> {
         ("idle", Box::new(steady::idle)),
     ];
     let headline = workloads::HEADLINE.iter().map(race).chain(others);
-    headline.chain(workloads::CHOICES.iter().map(choice)).chain(workloads::SHAPES.iter().map(race)).collect()
+    headline
+        .chain(workloads::CHOICES.iter().map(choice))
+        .chain(workloads::FEATURES.iter().map(feature))
+        .chain(workloads::SHAPES.iter().map(race))
+        .collect()
 }
 
 fn main() -> ExitCode {

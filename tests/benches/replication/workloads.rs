@@ -94,6 +94,12 @@ pub const CHOICES: &[Workload] = &[
     headline("choice-scattered", |_, size| scattered("flag = NOT flag", size), 25_000),
 ];
 
+pub const FEATURES: &[Workload] = &[
+    headline("features-bulk", bulk, 500),
+    headline("features-scattered", |_, size| scattered("flag = NOT flag", size), 25_000),
+    headline("features-lanes", bulk, 5),
+];
+
 pub const ODBC: Workload = Workload { through_odbc: true, premade_target: true, ..headline("odbc-bulk", bulk, 200) };
 
 pub const SHAPES: &[Workload] = &[

@@ -5,7 +5,7 @@ use crate::log::Log;
 use crate::restart::Durable;
 use crate::writer::Writer;
 use capply_sql::control::Schema;
-use capply_sql::control::signal::{CUT, IMAGES_ADDED, Signal};
+use capply_sql::control::signal::{APPLIED, APPLIED_END, CUT, IMAGES_ADDED, Signal};
 use capply_sql::control::trace::{self, Level};
 use capply_sql::data::{Batch, Cell, Encoding, Field, Operation, TableName, Value};
 use capply_sql::engine::{Pruned, Session};
@@ -73,7 +73,7 @@ impl Reader {
         let places: HashMap<_, _> = sources.iter().enumerate().map(|(place, source)| (source.id, place)).collect();
         let width = sources.iter().map(|source| source.shape.logged().count()).fold(SIGNAL_VALUES, usize::max);
         let values = (0..width).map(|place| format!("NEW{place}, OLD{place}")).join(", ");
-        for end in self.ends_around_purges(end, writer)? {
+        for end in self.ends_around_marks(end, writer)? {
             let query = format!(
                 "SELECT SOURCE_ID, OPERATION, {values} FROM {} WHERE SEQ > {} AND SEQ <= {end} ORDER BY SEQ",
                 self.stage, self.read
@@ -88,11 +88,12 @@ impl Reader {
         Ok(())
     }
 
-    /// A purge gets a position of its own. It still commits with the rest, which may be of the same transaction.
-    fn ends_around_purges(&mut self, end: u64, writer: &mut Writer<'_>) -> Result<Vec<u64>> {
+    /// A purge, and a transaction of an Apply's, get positions of their own. They still commit with the rest.
+    fn ends_around_marks(&mut self, end: u64, writer: &mut Writer<'_>) -> Result<Vec<u64>> {
         let query = format!(
-            "SELECT SEQ, upper(trim(NEW2)) = 'PURGE' FROM {} WHERE SEQ > ? AND SEQ <= ? AND SOURCE_ID = {SIGNALS}
-             AND upper(trim(NEW1)) = 'USER' AND upper(trim(NEW2)) IN ('PURGE', 'PURGE_END') ORDER BY SEQ",
+            "SELECT SEQ, upper(trim(NEW2)) IN ('PURGE', '{APPLIED}') FROM {} WHERE SEQ > ? AND SEQ <= ? AND SOURCE_ID = {SIGNALS}
+                AND (upper(trim(NEW1)) = 'USER' AND upper(trim(NEW2)) IN ('PURGE', 'PURGE_END')
+                     OR NEW2 IN ('{APPLIED}', '{APPLIED_END}')) ORDER BY SEQ",
             self.stage
         );
         let marks =

@@ -1,6 +1,6 @@
 //! IBMSNAP_SUBS_MEMBR and IBMSNAP_SUBS_COLS, and beside them CAPPLY_MEMBER.
 
-use super::{Filters, SetId, TargetKind};
+use super::{Filters, OnConflict, SetId, TargetKind};
 use crate::control::Schema;
 use crate::data::{Row, TableName};
 use crate::engine::{Session, Sql};
@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub(super) const MEMBER_TABLES: [&str; 3] = ["IBMSNAP_SUBS_COLS", "CAPPLY_MEMBER", "IBMSNAP_SUBS_MEMBR"];
 /// The columns of CAPPLY_MEMBER after its key.
-const OPTIONS: &str = "IS_AUDIT, GAP_ACCEPTED, FILLED, REPLACE_ROWS, ALL_COLUMNS, MAY_LOCK, REFRESH_SECONDS, ON_CHANGE, SHAPE_VERSION, COLUMN_TYPES, COLUMN_MASKS, \
+const OPTIONS: &str = "IS_AUDIT, GAP_ACCEPTED, FILLED, REPLACE_ROWS, ALL_COLUMNS, MAY_LOCK, REFRESH_SECONDS, ON_CONFLICT, IS_SHARED, ON_CHANGE, SHAPE_VERSION, COLUMN_TYPES, COLUMN_MASKS, \
                        WHERE_INSERT, WHERE_UPDATE_OLD, WHERE_UPDATE_NEW, WHERE_DELETE, KEEP_PURGED, UNFILTERED_LOAD";
 /// Between the loads of a member that is not captured.
 pub const DEFAULT_INTERVAL: Duration = Duration::from_secs(300);
@@ -117,6 +117,10 @@ pub struct Member {
     /// A load may hold up the writers of a table without a key, where it has no other way to be exact.
     pub may_lock: bool,
     pub filters: Filters,
+    /// `None` if it does not look for conflicts.
+    pub on_conflict: Option<OnConflict>,
+    /// Members of other sets fill its target too.
+    pub is_shared: bool,
     pub on_change: OnChange,
     /// The shape of its source that it is worded for. `None` is that of its copy.
     pub version: Option<i64>,
@@ -190,6 +194,8 @@ fn read_members(db: &mut dyn Session, schema: &Schema, set: &SetId, options: &st
                 .get::<Option<u64>>()?
                 .map(|seconds| Duration::from_secs(seconds.max(1)))
                 .or(standing_interval),
+            on_conflict: row.text()?.map(|text| OnConflict::parse(&text).unwrap_or(OnConflict::Reject)),
+            is_shared: row.flag()?,
             on_change: row.text()?.map_or(OnChange::Follow, |word| OnChange::parse(&word).unwrap_or(OnChange::Stop)),
             version: row.get()?,
             types: read_map(row)?,
@@ -334,6 +340,8 @@ impl Member {
             self.all_columns,
             self.may_lock,
             seconds,
+            self.on_conflict.as_ref().map(ToString::to_string),
+            self.is_shared,
             OnChange::WORDS[self.on_change as usize],
             self.version,
             json(&self.types),

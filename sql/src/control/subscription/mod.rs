@@ -3,6 +3,7 @@
 mod filters;
 mod kind;
 mod member;
+mod policy;
 mod statement;
 
 pub use filters::Filters;
@@ -11,6 +12,7 @@ pub use member::{
     ColumnKind, DEFAULT_INTERVAL, Existing, Member, MemberColumn, MemberState, OnChange, advance, ibm_members, members,
     members_with_columns,
 };
+pub use policy::{OnConflict, OnError};
 pub use statement::{Statement, When};
 
 use super::Schema;
@@ -102,6 +104,17 @@ pub struct Set {
     pub refreshes_on_gap: bool,
     pub blocks_refreshes: bool,
     pub timing: Timing,
+    pub on_error: OnError,
+    /// Under a policy that skips, a row that is missing or there already is still no failure.
+    pub reworks: bool,
+    /// A transaction that the operator has told it to put aside.
+    pub skipped: Option<Position>,
+    /// How many connections write. Zero is one.
+    pub lanes: u32,
+    /// The set that brings the target's own changes back. It has the same qualifier.
+    pub reverse: Option<SetId>,
+    /// Of such a pair, this is the one whose source has the last word.
+    pub is_from_master: bool,
     pub statements: Vec<Statement>,
     /// Where its CCD targets are registered as sources.
     pub target_capture_schema: Option<String>,
@@ -117,7 +130,8 @@ pub struct Set {
 pub fn sets(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Set>> {
     const IS_AMONG_IBMS: &str = "EXISTS (SELECT 1 FROM ASN.CAPPLY_VERSION WHERE PART = 'APPLY_IBM')";
     let rest = format!(
-"SLEEP_SECONDS, DELAY_SECONDS, FIRE_TRIGGERS, REFRESH_ON_GAP, REFRESH_BLOCKED, ADOPTED, CASE WHEN {IS_AMONG_IBMS} THEN 1 ELSE 0 END
+"SLEEP_SECONDS, DELAY_SECONDS, ON_ERROR, REWORK, SKIP_COMMITSEQ, LANES, REVERSE_SET, FROM_MASTER,
+         FIRE_TRIGGERS, REFRESH_ON_GAP, REFRESH_BLOCKED, ADOPTED, CASE WHEN {IS_AMONG_IBMS} THEN 1 ELSE 0 END
          FROM ASN.IBMSNAP_SUBS_SET s LEFT JOIN ASN.CAPPLY_SET o ON o.APPLY_QUAL = s.APPLY_QUAL AND o.SET_NAME = s.SET_NAME
          WHERE o.SET_NAME IS NOT NULL OR NOT {IS_AMONG_IBMS}");
     let statements = statement::all(db, schema)?;
@@ -128,7 +142,12 @@ pub fn sets(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Set>> {
 pub fn ibm_sets(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Set>> {
     let statements =
         if db.has_table(&schema.table("IBMSNAP_SUBS_STMTS"))? { statement::all(db, schema)? } else { Vec::new() };
-    read_sets(db, schema, "0, 0, 'N', 'N', 'N', 'Y', 1 FROM ASN.IBMSNAP_SUBS_SET s", &statements)
+    read_sets(
+        db,
+        schema,
+        "0, 0, '', 'N', CAST(NULL AS CHAR(1)), 0, '', 'N', 'N', 'N', 'N', 'Y', 1 FROM ASN.IBMSNAP_SUBS_SET s",
+        &statements,
+    )
 }
 
 fn read_sets(db: &mut dyn Session, schema: &Schema, rest: &str, statements: &[(SetId, Statement)]) -> Result<Vec<Set>> {
@@ -150,7 +169,6 @@ fn read_sets(db: &mut dyn Session, schema: &Schema, rest: &str, statements: &[(S
         let miscount = (row.get::<i64>()? != statements.len() as i64)
             .then(|| "an AUX_STMTS that is not the number of its rows in IBMSNAP_SUBS_STMTS".to_owned());
         Ok(Set {
-            id,
             statements,
             mode: commit_count.map_or(Mode::Merge, |_| Mode::Ordered),
             activation: match row.get()? {
@@ -164,6 +182,13 @@ fn read_sets(db: &mut dyn Session, schema: &Schema, rest: &str, statements: &[(S
             target_capture_schema: row.text()?,
             unsupported: row.text()?.or(miscount),
             timing: read_timing(row, commit_count)?,
+            on_error: row.text()?.as_deref().and_then(OnError::parse).unwrap_or_default(),
+            reworks: row.flag()?,
+            skipped: row.get()?,
+            lanes: row.get::<Option<i32>>()?.unwrap_or(0).max(0) as u32,
+            reverse: row.text()?.map(|name| SetId { name, ..id.clone() }),
+            is_from_master: row.flag()?,
+            id,
             fire_triggers: row.flag()?,
             refreshes_on_gap: row.flag()?,
             blocks_refreshes: row.flag()?,
@@ -192,6 +217,11 @@ fn read_timing(row: &mut crate::data::Row, commit_count: Option<i32>) -> Result<
 }
 
 impl Set {
+    /// Whether other sets may write the member's target too, as the replicas of one master all do.
+    pub fn shares(&self, member: &Member) -> bool {
+        member.is_shared || (self.reverse.is_some() && !self.is_from_master)
+    }
+
     pub fn insert(&self, schema: &Schema) -> Vec<Sql> {
         // IBM's own tables have no defaults.
         let insert =
@@ -231,7 +261,7 @@ impl Set {
             self.target_capture_schema.as_ref()
         );
         let options = sql!(
-            schema.sql("INSERT INTO ASN.CAPPLY_SET VALUES (?, ?, ?, ?, ?, ?, ?, ?)"),
+            schema.sql("INSERT INTO ASN.CAPPLY_SET VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"),
             &self.id.qualifier,
             &self.id.name,
             self.fire_triggers,
@@ -239,7 +269,13 @@ impl Set {
             self.refreshes_on_gap,
             self.blocks_refreshes,
             every.as_secs() % 60,
-            delay.as_secs()
+            delay.as_secs(),
+            self.on_error.word(),
+            self.reworks,
+            self.skipped,
+            u64::from(self.lanes),
+            self.reverse.as_ref().map(|reverse| &reverse.name),
+            self.is_from_master
         );
         let own = vec![
             self.id.restrict(schema, update),

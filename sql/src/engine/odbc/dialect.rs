@@ -3,7 +3,7 @@
 use super::standard::TypeNames;
 use super::{db2, types};
 use crate::data::{Batch, Cell, Column, Encoding, Field, Index, Kind, Misfit, TableName, Value, quote};
-use crate::engine::dialect::quoted_list;
+use crate::engine::dialect::{equal_values, quoted_list, standard_literal, verb_of};
 use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql, Usage};
 use crate::sql;
 use itertools::Itertools;
@@ -66,6 +66,37 @@ impl Dialect for OdbcDialect {
     /// Only a session knows the server's time zone.
     fn moment(&self, _time: jiff::Timestamp) -> String {
         self.control_types().now.to_owned()
+    }
+
+    fn typed_literal(&self, value: &Value<'_>, column: &Column) -> String {
+        let literal = standard_literal(self, value, column);
+        let needs_cast = *value == Value::Null || (column.kind == Kind::Bytes && types::is_large(types::code(column)));
+        if needs_cast && !column.declared.is_empty() {
+            format!("CAST({literal} AS {})", column.declared)
+        } else {
+            literal
+        }
+    }
+
+    fn lock_rows(&self) -> &'static str {
+        if self.is_db2() { " FOR UPDATE WITH RS" } else { " FOR UPDATE" }
+    }
+
+    fn script_opening(&self) -> Vec<String> {
+        vec![if self.is_db2() { "UPDATE COMMAND OPTIONS USING C OFF S ON" } else { "START TRANSACTION" }.to_owned()]
+    }
+
+    fn change_one_row(&self, table: &TableName, assignments: Option<&str>, row: &[(&Column, &Value<'_>)]) -> String {
+        let compared = row.iter().copied().filter(|(column, _)| !types::is_large(types::code(column))).collect_vec();
+        verb_of(
+            &format!(
+                "(SELECT * FROM {} WHERE {} {})",
+                table.quoted(),
+                equal_values(self, &compared),
+                self.first_rows(1)
+            ),
+            assignments,
+        )
     }
 
     fn lexicon(&self) -> &'static dyn sqlparser::dialect::Dialect {

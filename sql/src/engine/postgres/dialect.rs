@@ -2,7 +2,7 @@ use super::types::{self, PADDED_TEXT, REAL, TEXT};
 use crate::data::{
     Batch, Cell, Column, Encoding, Field, HAS_NUL, Index, Kind, Misfit, NOT_FINITE, TableName, Value, quote, shorten,
 };
-use crate::engine::dialect::quoted_list;
+use crate::engine::dialect::{quoted_list, verb_of};
 use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql, Usage};
 use crate::sql;
 use itertools::Itertools;
@@ -52,6 +52,37 @@ impl Dialect for PostgresDialect {
             Value::Time(_) => format!("'{value}+00'"),
             _ => postgres_protocol::escape::escape_literal(&value.to_string()).trim_start().to_owned(),
         }
+    }
+
+    fn typed_literal(&self, value: &Value<'_>, _column: &Column) -> String {
+        self.literal(value)
+    }
+
+    fn lock_rows(&self) -> &'static str {
+        " FOR NO KEY UPDATE"
+    }
+
+    fn script_opening(&self) -> Vec<String> {
+        let settings = super::OUTPUT_SETTINGS
+            .iter()
+            .chain(&[("client_encoding", "UTF8")])
+            .map(|(name, value)| format!("SET {name} = '{value}'"));
+        let silence = "DO $$ BEGIN SET LOCAL session_replication_role = replica; EXCEPTION WHEN insufficient_privilege THEN END $$";
+        settings.chain([self.begin(), silence].map(str::to_owned)).collect()
+    }
+
+    /// Some types have no `=`.
+    fn change_one_row(&self, table: &TableName, assignments: Option<&str>, row: &[(&Column, &Value<'_>)]) -> String {
+        let stored = row.iter().map(|(column, _)| quote(&column.name)).join(", ");
+        let wanted = row
+            .iter()
+            .map(|(column, value)| format!("CAST({} AS {})", self.literal(value), column.declared))
+            .join(", ");
+        let found = format!(
+            "SELECT tableoid, ctid FROM {} WHERE ROW({stored})::text = ROW({wanted})::text LIMIT 1",
+            table.quoted()
+        );
+        format!("{} WHERE (tableoid, ctid) IN ({found})", verb_of(&table.quoted(), assignments))
     }
 
     fn lexicon(&self) -> &'static dyn sqlparser::dialect::Dialect {

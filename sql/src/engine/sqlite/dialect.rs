@@ -2,7 +2,7 @@ use super::cell;
 use crate::data::{
     Batch, Cell, Column, Encoding, Field, Index, Kind, Misfit, TableName, Value, exact_float, fit, quote,
 };
-use crate::engine::dialect::quoted_list;
+use crate::engine::dialect::{equal_values, quoted_list, verb_of};
 use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql, Usage};
 use itertools::Itertools;
 use rusqlite::types::ValueRef;
@@ -53,6 +53,35 @@ impl Dialect for SqliteDialect {
 
     fn widen(&self, _table: &TableName, _column: &Column) -> Option<String> {
         None
+    }
+
+    fn typed_literal(&self, value: &Value<'_>, _column: &Column) -> String {
+        match value {
+            Value::Float(number) if number.is_finite() => format!("{number:E}"),
+            Value::Float(number) if number.is_infinite() => format!("{}9E999", if *number < 0.0 { "-" } else { "" }),
+            // The shell drops a carriage return, and stops at a NUL.
+            Value::Text(text) if text.contains(['\0', '\r']) => {
+                format!("(CAST(X'{}' AS TEXT))", hex::encode(text.as_bytes()))
+            }
+            other => self.literal(other),
+        }
+    }
+
+    fn lock_rows(&self) -> &'static str {
+        ""
+    }
+
+    fn script_opening(&self) -> Vec<String> {
+        ["PRAGMA busy_timeout = 30000", self.begin()].map(str::to_owned).into()
+    }
+
+    fn change_one_row(&self, table: &TableName, assignments: Option<&str>, row: &[(&Column, &Value<'_>)]) -> String {
+        let table = table.quoted();
+        format!(
+            "{} WHERE _rowid_ = (SELECT _rowid_ FROM {table} WHERE {} LIMIT 1)",
+            verb_of(&table, assignments),
+            equal_values(self, row)
+        )
     }
 
     fn lexicon(&self) -> &'static dyn sqlparser::dialect::Dialect {

@@ -1,0 +1,128 @@
+//! Retries, discards and exports what sets have put aside.
+
+use crate::context::Control;
+use capply_sql::control::progress::Fence;
+use capply_sql::control::rejected::{self, Transaction};
+use capply_sql::control::subscription::{self, Set};
+use capply_sql::control::{Part, Schema};
+use capply_sql::data::Position;
+use capply_sql::{Error, Result, Servers};
+use itertools::Itertools;
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::Path;
+
+/// Fails if `only` is not among them.
+pub fn transactions(servers: &Servers, set: &Set, only: Option<Position>) -> Result<Vec<Transaction>> {
+    let db = &mut *servers.named(&set.target_server)?.connect()?;
+    let mut all = if Schema::asn(db.dialect()).has(db, Part::Target)? {
+        rejected::transactions(db, &set.id)?
+    } else {
+        Vec::new()
+    };
+    all.retain(|transaction| only.is_none_or(|only| transaction.commit == only));
+    match only.filter(|_| all.is_empty()) {
+        Some(position) => {
+            Err(Error::setup(format!("set {} has put nothing aside at {position}", set.id), "see `capply errors list`"))
+        }
+        None => Ok(all),
+    }
+}
+
+pub fn summary(
+    set: &Set,
+    Transaction { commit, commit_time, rejected, changes, open, reason }: &Transaction,
+) -> serde_json::Value {
+    serde_json::json!({"set": set.id.name, "qualifier": set.id.qualifier, "position": commit.to_string(), "committed": commit_time.map(|time| time.to_string()),
+        "rejected": rejected.to_string(), "changes": changes, "open": open, "reason": reason})
+}
+
+/// Tells whether nothing is left of them.
+pub fn retry(
+    servers: &Servers,
+    control: &mut Control,
+    set: &Set,
+    only: Option<Position>,
+    say: &mut dyn FnMut(String),
+) -> Result<bool> {
+    let commits = transactions(servers, set, only)?
+        .iter()
+        .filter(|transaction| transaction.open > 0)
+        .map(|transaction| transaction.commit)
+        .collect_vec();
+    if !commits.is_empty() {
+        let members = subscription::members_with_columns(&mut *control.db, &control.schema, &set.id)?;
+        capply_apply::retry(
+            set,
+            [&servers.named(&set.source_server)?, &servers.named(&set.target_server)?],
+            members,
+            &commits,
+            &mut |commit, failure| {
+                say(format!(
+                    "set {}, {commit}: {}",
+                    set.id,
+                    failure.map_or("applied".to_owned(), |error| format!("still fails: {}", error.cause()))
+                ));
+            },
+        )?;
+    }
+    let left = transactions(servers, set, None)?
+        .into_iter()
+        .filter(|transaction| only.is_none_or(|only| transaction.commit == only))
+        .collect_vec();
+    for Transaction { commit, changes, open, .. } in
+        left.iter().filter(|transaction| transaction.changes > transaction.open)
+    {
+        say(format!(
+            "set {0}, {commit}: {1} changes could undo newer ones; `capply compare {0} --repair` mends their rows",
+            set.id,
+            changes - open
+        ));
+    }
+    Ok(left.is_empty())
+}
+
+pub fn discard(servers: &Servers, set: &Set, only: Option<Position>) -> Result<u64> {
+    if transactions(servers, set, only)?.is_empty() {
+        return Ok(0);
+    }
+    let db = &mut *servers.named(&set.target_server)?.connect()?;
+    let schema = Schema::asn(db.dialect());
+    db.transaction(|db| {
+        db.execute(Fence::any(&schema, &set.id).hold())
+            .and_then(|_| db.execute(rejected::discard(&schema, &set.id, only)))
+    })
+}
+
+/// Returns how many files it wrote. They hold the user's rows, so only their owner can read them.
+pub fn export(servers: &Servers, set: &Set, folder: &Path) -> Result<usize> {
+    let (all, db, mut tables) =
+        (transactions(servers, set, None)?, &mut *servers.named(&set.target_server)?.connect()?, BTreeMap::new());
+    let failure = |error: std::io::Error| {
+        Error::setup(format!("cannot write in {}: {error}", folder.display()), "name a folder that is writable")
+    };
+    std::fs::create_dir_all(folder).map_err(failure)?;
+    let (dialect, opening) = (
+        db.dialect(),
+        db.script(db.dialect().script_opening())?.iter().map(|statement| format!("{statement};\n")).join(""),
+    );
+    for Transaction { commit, .. } in &all {
+        let mut file = tempfile::NamedTempFile::new_in(folder).map_err(failure)?;
+        file.write_all(opening.as_bytes()).map_err(failure)?;
+        rejected::each_page(db, &set.id, Some(*commit), &mut |db, entries| {
+            let mut script = String::new();
+            for entry in &entries {
+                if !tables.contains_key(&entry.table) {
+                    tables.insert(entry.table.clone(), db.describe_one(&entry.table)?.unwrap_or_default());
+                }
+                script += &capply_apply::as_script(entry, &tables[&entry.table], dialect)?;
+            }
+            file.write_all(script.as_bytes()).map_err(failure)
+        })?;
+        file.write_all(b"COMMIT;\n").map_err(failure)?;
+        let name: String = set.id.name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
+        file.persist(folder.join(format!("{:016X}{:016X}_{name}.sql", commit.epoch, commit.offset)))
+            .map_err(|error| failure(error.error))?;
+    }
+    Ok(all.len())
+}
