@@ -45,12 +45,12 @@ fn rule(rig: &mut Rig, (rule, rows): (&str, &[&str])) {
 
 fn changes_are_weighed_in_their_order(rig: &mut Rig) {
     subscribe(rig, T, "t --on-conflict add:v");
-    rig.target.run("UPDATE t SET v = 100 WHERE id = 1; INSERT INTO t VALUES (7, 1); DELETE FROM t WHERE id = 5");
+    rig.target.run("UPDATE t SET v = 11 WHERE id = 1; INSERT INTO t VALUES (7, 1); DELETE FROM t WHERE id = 5");
     send(
         rig,
         "UPDATE t SET v = v + 1; UPDATE t SET v = v + 1 WHERE id < 5; UPDATE t SET id = 7 WHERE id = 2; UPDATE t SET id = 8 WHERE id = 3; DELETE FROM t WHERE id > 3 AND id < 6",
     );
-    assert_t(rig, &["1|102", "7|23", "8|32"]);
+    assert_t(rig, &["1|13", "7|23", "8|32"]);
 }
 
 fn rejected_conflict_stops_the_set_or_is_put_aside(rig: &mut Rig) {

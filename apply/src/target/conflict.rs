@@ -112,11 +112,12 @@ impl<'a> Referee<'a> {
                 }
                 let (rule, sides) =
                     (self.rules[change.member].as_ref().expect("its rows were read"), table.sides(&step));
-                let outcome = if table.has_result(&step) {
-                    Outcome::Same
-                } else {
-                    rule.decide(db, table.member, &sides, piece.commit_time(change))?
-                };
+                let outcome =
+                    if table.has_result(&step) && (operation == Operation::Delete || !matches!(rule, Rule::Add(_))) {
+                        Outcome::Same
+                    } else {
+                        rule.decide(db, table.member, &sides, piece.commit_time(change))?
+                    };
                 let (place, name) = (piece.place(change).unwrap_or_default(), &table.member.target.name);
                 let conflict = Conflict {
                     table: name,
