@@ -5,9 +5,10 @@ use crate::cycle::Cycles;
 use crate::feed::Cut;
 use crate::feed::changes::{Changes, SmallSteps, Until};
 use crate::follow::Follower;
+use crate::last_changes::last_changes;
 use crate::load::Loader;
 use crate::member::topology::Topology;
-use crate::member::{self, Members, refuse_same_table, select_all};
+use crate::member::{self, Members, refuse_same_table, select_registered};
 use crate::pipe::first_cause;
 use crate::report::{self, Reporter, Tally};
 use crate::schedule::{LoadProgress, Options};
@@ -17,6 +18,7 @@ use crate::target::{Condemned, Target};
 use capply_sql::control::lease::Lease;
 use capply_sql::control::progress::{self, Checkpoint, Fence, TableCopy};
 use capply_sql::control::refresh::Log;
+use capply_sql::control::registration::Registrations;
 use capply_sql::control::subscription::{self, Activation, Existing, Member, MemberState, Set};
 use capply_sql::control::{Keeper, Part, Schema, registration};
 use capply_sql::data::{Position, TableName};
@@ -254,7 +256,10 @@ impl<'a> Attempt<'a> {
                 memory.goal = Some(registration::captured(&mut *source, schema, &members)?);
             }
         }
-        let members = self.compile(&mut *source, &mut *target, members, &copies)?;
+        let mut registrations = Registrations::read(&mut *source, schema)?;
+        let last_changes = last_changes(&mut registrations, &members, &copies, position.position);
+        members.retain(|member| last_changes.is_none() || member.state != MemberState::New);
+        let members = self.compile((&mut *source, &registrations), &mut *target, members, &copies)?;
         let can_replay = |place, copy: &_| match Changes::open(
             self.source.connect()?,
             (set, schema, &members),
@@ -289,9 +294,10 @@ impl<'a> Attempt<'a> {
             is_wanted.then(|| Changes::open(source, (set, schema, &members), &copies, position)).transpose()
         });
         // A run between events must not pass the cut of one that is about to fire.
-        let cut = Cut { position: memory.goal.filter(|_| set.timing.event.is_some()), ..memory.cut };
+        let limit = memory.goal.filter(|_| set.timing.event.is_some()).into_iter().chain(last_changes).min();
+        let cut = Cut { position: limit, ..memory.cut };
         let until = Until {
-            goal: memory.goal,
+            goal: limit.or(memory.goal),
             cut: Some(cut),
             refresh: Some(next_refresh).filter(|_| !is_to_end && loader.is_none()),
             change: change_due.filter(|_| loader.is_none()),
@@ -318,6 +324,12 @@ impl<'a> Attempt<'a> {
                         .and(Err(Error::stale("idle")))
                 };
                 if is_to_end { Ok(()) } else { idle() }
+            }
+            (None, Ok(Some(feed))) if last_changes.is_some() && limit == last_changes => {
+                follow(feed, target)?;
+                self.stop
+                    .sleep(Duration::from_millis(100))
+                    .and(Err(Error::stale("the set has come to a change of a table")))
             }
             (None, Ok(Some(feed))) => follow(feed, target),
             (None, Err(error)) => Err(error),
@@ -378,13 +390,13 @@ impl<'a> Attempt<'a> {
 
     fn compile(
         &self,
-        source: &mut dyn Session,
+        (source, registrations): (&mut dyn Session, &Registrations),
         target: &mut dyn Session,
         definitions: Vec<Member>,
         copies: &HashMap<TableName, TableCopy>,
     ) -> Result<Members> {
         let (set, schema) = (self.set, Schema::asn(target.dialect()));
-        let selections = select_all(source, (set, &self.schema), &definitions, target.dialect())?;
+        let selections = select_registered(source, (set, registrations), &definitions, target.dialect())?;
         let members = target.transaction(|target| {
             create_missing_targets(source, target, definitions.iter().zip(&selections))?;
             let members = Members::compile(source, target, set, definitions, selections)?;

@@ -44,9 +44,7 @@ impl<'a> Cycles<'a> {
         let lanes = Lanes::new(
             db,
             members,
-            (0..count)
-                .map(|_| attempt.connect_to_write().map(|db| Target::beside(db, members, fence)))
-                .try_collect()?,
+            (0..count).map(|_| attempt.connect_to_write().map(|db| Target::lane(db, members, fence))).try_collect()?,
         )?;
         Ok(Self {
             attempt,
@@ -110,7 +108,8 @@ impl<'a> Cycles<'a> {
         let Self { members, target, lanes, tally, .. } = self;
         tally.count(changes, members.list.len());
         let mut changes = &lanes.undone(piece, changes)[..];
-        if lanes.are_open() {
+        // A foreign key may hold only once the whole of a source transaction is written.
+        if lanes.are_open() && !(members.keys_checked.is_some() && (end.is_none() || target.has_work())) {
             for (member, rows) in lanes.write(piece, std::mem::take(&mut changes))? {
                 *tally.reworked.entry(members.list[member].target.name.clone()).or_default() += rows;
             }

@@ -8,6 +8,7 @@ mod compare;
 mod cycle;
 mod feed;
 mod follow;
+mod last_changes;
 mod load;
 mod member;
 mod pipe;
@@ -18,19 +19,23 @@ mod report;
 mod retry;
 mod run;
 mod schedule;
+mod script;
 mod statements;
 mod target;
 mod timing;
 
 pub use compare::{Comparer, Comparison, Finding, settle::reverse_of};
-pub use follow::{Followed, Follower, rename_in_scope};
+pub use follow::{Followed, Follower, redescribe_files, rename_in_scope};
+pub use last_changes::needs_last_changes;
 pub use member::create::{Ddl, refuse_long_names, run_ddl, target_ddl};
 pub use member::define::{Names, carry_name, default_columns, default_target};
+pub use member::topology::refuse_timing;
 pub use member::{
     Expression, Members, Origin, Selection, first_uncovered, refuse_rows, refuse_same_table, select_all, stands_for,
 };
-pub use retry::{as_script, retry};
+pub use retry::retry;
 pub use schedule::{LoadProgress, Options, run};
+pub use script::Script;
 pub use statements::check_statement;
 pub use target::indexes::restore_indexes;
 pub use target::lanes::refuse_unfit as refuse_lanes;

@@ -25,9 +25,14 @@ impl Attempt<'_> {
     ) -> Result<bool> {
         let (set, schema) = (self.set, Schema::asn(control.dialect()));
         let mut log = Log::of(set, (&mut *source, &self.schema), &mut *control);
-        let requests = log.unanswered(members.iter().filter(is_loaded))?;
+        let mut requests = log.unanswered(members.iter().filter(is_loaded))?;
         if set.blocks_refreshes {
             return log.answer(&requests, "blocked").map(|()| false);
+        }
+        if !requests.is_empty() {
+            let registrations = Registrations::read(source, &self.schema)?;
+            let forbidden = requests.extract_if(.., |request| registrations.forbids_refresh(&request.member.source));
+            Log::of(set, (&mut *source, &self.schema), &mut *control).answer(&forbidden.collect_vec(), "blocked")?;
         }
         let nulled =
             if self.schema.tracks_readers() { readers::nulled(source, &self.schema, set)? } else { Vec::new() };

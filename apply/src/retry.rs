@@ -1,13 +1,13 @@
-//! Applies changes that were put aside, beside a running Apply, and words them as SQL.
+//! Applies changes that were put aside, beside a running Apply.
 
+use crate::feed::Change;
 use crate::member::{Members, select_all};
 use crate::target::{Sieve, Target};
 use capply_sql::control::Schema;
 use capply_sql::control::progress::Fence;
-use capply_sql::control::rejected::{self, Entry, Status};
+use capply_sql::control::rejected::{self};
 use capply_sql::control::subscription::{Member, MemberState, OnError, Set};
-use capply_sql::data::{Operation, Position, Record, Table, Value, quote};
-use capply_sql::engine::Dialect;
+use capply_sql::data::{Operation, Position};
 use capply_sql::{Error, Result, Server, Stop, failpoint};
 use itertools::Itertools;
 
@@ -21,7 +21,7 @@ pub fn retry(
 ) -> Result<()> {
     let (mut source, mut db, mut reader, asn) =
         (source.connect()?, target.connect()?, target.connect()?, Schema::asn(target.dialect()));
-    // A member that is to be loaded again needs none of them.
+
     definitions.retain(|member| matches!(member.state, MemberState::Loaded | MemberState::Synchronised));
     let schema = Schema::of_source(&mut *source, &set.capture_schema)?;
     let selections = select_all(&mut *source, (set, &schema), &definitions, db.dialect())?;
@@ -30,6 +30,10 @@ pub fn retry(
     let mut sieve = Sieve::new(&mut *db, set, &members, &condemned, &Stop::default())?;
     let mut target = Target::beside(db, &members, &Fence::any(&asn, &set.id));
     target.is_strict = set.on_error != OnError::Stop && !set.reworks;
+    sieve.prepare(
+        &mut target,
+        &(0..members.list.len()).map(|member| Change::new(member, 0, Operation::Update)).collect_vec(),
+    )?;
     for &commit in commits {
         // While the position is held, no newer change can be committed.
         target.move_to(Default::default())?;
@@ -56,58 +60,4 @@ pub fn retry(
         }
     }
     Ok(())
-}
-
-/// The entry as a statement, or as a comment if that could undo a newer change, and then its reason as a comment.
-pub fn as_script(entry: &Entry, table: &Table, dialect: &dyn Dialect) -> Result<String> {
-    let columns = |record: &'_ Record| {
-        let pair = |(name, value): &(String, Value<'static>)| {
-            table.column(name).map(|column| (column.clone(), value.clone())).ok_or_else(|| {
-                Error::setup(
-                    format!("{} no longer has column {name}", table.name),
-                    "discard the entry, and repair the table",
-                )
-            })
-        };
-        record.0.iter().map(pair).collect::<Result<Vec<_>>>()
-    };
-    let (new, old) = (columns(&entry.new)?, columns(if entry.key.0.is_empty() { &entry.old } else { &entry.key })?);
-    let (old, literal) =
-        (old.iter().map(|(column, value)| (column, value)).collect_vec(), |(column, value): &(_, Value<'_>)| {
-            dialect.typed_literal(value, column)
-        });
-    let assignments = new
-        .iter()
-        .filter(|(column, _)| !column.immutable)
-        .map(|pair| format!("{} = {}", quote(&pair.0.name), literal(pair)))
-        .join(", ");
-    let assignments = (entry.operation == Operation::Update).then_some(&assignments[..]);
-    let statement = match entry.operation {
-        Operation::Insert => {
-            let overriding =
-                if new.iter().any(|(column, _)| column.immutable) { " OVERRIDING SYSTEM VALUE" } else { "" };
-            format!(
-                "INSERT INTO {} ({}){overriding} VALUES ({})",
-                table.name.quoted(),
-                new.iter().map(|(column, _)| quote(&column.name)).format(", "),
-                new.iter().map(literal).format(", ")
-            )
-        }
-        Operation::Truncate => format!("DELETE FROM {}", table.name.quoted()),
-        _ if entry.key.0.is_empty() => dialect.change_one_row(&table.name, assignments, &old),
-        _ => dialect.change_rows(&table.name, assignments, &old),
-    };
-    let comment = |text: String| format!("-- {}\n", text.replace(|c: char| c.is_control() || c == '\\', " "));
-    let mut script = if entry.status == Status::Open {
-        format!("{statement};\n")
-    } else {
-        comment(format!("left out, as it could undo a newer change: {statement}"))
-    };
-    let time = entry.commit_time.map_or("an unknown time".to_owned(), |time| time.to_string());
-    script.extend(
-        entry.reason.as_ref().map(|reason| {
-            comment(format!("failed: {reason} (source position {}, committed at {time})", entry.place.0))
-        }),
-    );
-    Ok(script)
 }

@@ -66,6 +66,7 @@ pub fn persevere(options: &Options<'_>, set: &Set, lease: &Lease, stop: &Stop) -
                 let ended = Set { activation: Activation::Off, ..set.clone() }.update(&worker.schema);
                 return worker.control.with(|db| db.commit_all(ended));
             }
+            Ok(false) if worker.timer.is_imminent() => stop.sleep(TIMER_TICK)?,
             Ok(has_run) if options.once && (!has_run || set.timing.event.is_none()) => return Ok(()),
             Ok(_) => stop.sleep(TIMER_TICK)?,
             Err(error) if matches!(error.kind(), ErrorKind::Stale | ErrorKind::Stopped) => {

@@ -5,11 +5,13 @@ use crate::schedule::Options;
 use capply_sql::control::event::{self, Event, Stage};
 use capply_sql::control::signal::Marker;
 use capply_sql::control::subscription::{self, MemberState, Set};
-use capply_sql::control::{Keeper, Schema, foreign, progress, registration};
+use capply_sql::control::{Keeper, Schema, foreign, lease, progress, registration};
 use capply_sql::data::Position;
 use capply_sql::engine::Session;
 use capply_sql::{Link, Result};
-use std::time::Instant;
+use std::time::{Duration, Instant};
+
+const CAPTURE_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Why a set runs.
 pub enum Occasion {
@@ -36,11 +38,18 @@ pub struct Timer<'a> {
     source: Option<Link>,
     /// When the last free run ended.
     last_run: Option<Instant>,
+    /// Since when an event that has fired waits for a Capture that is running.
+    awaits_capture: Option<Instant>,
 }
 
 impl<'a> Timer<'a> {
     pub fn new(options: &'a Options<'a>, set: &'a Set) -> Self {
-        Self { options, set, source: None, last_run: None }
+        Self { options, set, source: None, last_run: None, awaits_capture: None }
+    }
+
+    /// Whether a run will be due in a moment.
+    pub fn is_imminent(&self) -> bool {
+        self.awaits_capture.is_some_and(|since| since.elapsed() < CAPTURE_PATIENCE)
     }
 
     /// `None` while nothing is due.
@@ -75,11 +84,26 @@ impl<'a> Timer<'a> {
     pub fn end(&mut self, control: &mut dyn Session, occasion: &Occasion) -> Result<()> {
         match occasion {
             Occasion::Free => self.last_run = Some(Instant::now()),
-            Occasion::Event(event, _) => control.commit_all(
-                Event { stage: Stage::Done, ..event.clone() }.record(&Schema::asn(control.dialect()), &self.set.id),
-            )?,
+            Occasion::Event(event, end) => {
+                // A load on the way has read the source as it is now.
+                let (schema, id) = (Schema::asn(control.dialect()), &self.set.id);
+                let has_later_rows = subscription::members(control, &schema, id)?
+                    .iter()
+                    .any(|member| member.state == MemberState::Loaded && member.is_captured());
+                let stage = if has_later_rows || self.is_beyond(event, *end)? { Stage::Missed } else { Stage::Done };
+                control.commit_all(Event { stage, ..event.clone() }.record(&schema, id))?;
+            }
         }
         Ok(())
+    }
+
+    fn is_beyond(&self, event: &Event, end: Position) -> Result<bool> {
+        let reached =
+            progress::checkpoint(&mut *self.options.servers.named(&self.set.target_server)?.connect()?, &self.set.id)?;
+        let is_late = event.stage == Stage::Waiting
+            && event.end_position.is_none()
+            && event.end_time.zip(reached.time).is_some_and(|(cut, reached)| reached > cut);
+        Ok(reached.position > end || is_late)
     }
 
     /// `None` until Capture has passed the cut.
@@ -95,11 +119,18 @@ impl<'a> Timer<'a> {
             none => none.insert(Link::new(&servers.named(&set.source_server)?, "capply")),
         };
         let end = link.with(|source| find_end(source, set, &mut event, members))?;
-        if let Some(end) = end.filter(|_| event.stage == Stage::Waiting) {
-            let reached = progress::checkpoint(&mut *servers.named(&set.target_server)?.connect()?, &set.id)?;
-            let is_late = event.end_position.is_none()
-                && event.end_time.zip(reached.time).is_some_and(|(cut, reached)| reached > cut);
-            event.stage = if reached.position > end || is_late { Stage::Missed } else { Stage::Running };
+        let is_captured = |source: &mut dyn Session| {
+            let schema = Schema::of_source(source, &set.capture_schema)?;
+            Ok(schema.is_foreign() || lease::is_held(source, &schema, lease::CAPTURE)?)
+        };
+        let awaits_capture = self.options.once && end.is_none() && event.marker.is_some();
+        let is_coming = awaits_capture && link.with(is_captured)?;
+        self.awaits_capture = is_coming.then(|| self.awaits_capture.unwrap_or_else(Instant::now));
+        if awaits_capture && !is_coming {
+            tracing::warn!("set {}: event {} is left for a run after Capture has passed its cut", set.id, event.name);
+        }
+        if let Some(end) = end {
+            event.stage = if self.is_beyond(&event, end)? { Stage::Missed } else { Stage::Running };
         }
         if had != (event.marker.clone(), event.stage) {
             control.commit_all(event.record(&Schema::asn(control.dialect()), &set.id))?;

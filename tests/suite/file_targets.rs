@@ -13,6 +13,9 @@ use crate::choice::{T, send};
 use crate::scenario::{PG_TO_PG, SAME_ENGINE, SQLITE_TO_SQLITE, Suite};
 
 pub fn add(suite: &mut Suite) {
+    suite.add(SQLITE_TO_SQLITE, member_that_was_dropped_goes_on_after_a_hole);
+    suite.add(PG_TO_PG, wider_type_is_described_anew);
+
     suite.add(SAME_ENGINE, rows_and_then_changes_as_json);
     suite.add(PG_TO_PG, copy_reads_the_csv_back_exactly);
     suite.add(SQLITE_TO_SQLITE, exactly_once_across_kills);
@@ -119,4 +122,22 @@ fn names_stay_in_the_folder(rig: &mut Rig) {
     to_files(rig, r#"CREATE TABLE "../a.b"(id integer PRIMARY KEY); INSERT INTO "../a.b" VALUES (1)"#, "", "*");
     assert_eq!(files(rig, "%2E%2E%2Fa%2Eb", "csv").len(), 1);
     rig.cli.attempt("set create S2 --source SRC --target file:other?format=xml").exits_with(2).mentions(&["csv|jsonl"]);
+}
+
+fn member_that_was_dropped_goes_on_after_a_hole(rig: &mut Rig) {
+    to_files(rig, &format!("{T}; DELETE FROM t WHERE id > 1"), "?format=jsonl", "t");
+    rig.cli.run("member drop S1 t");
+    rig.source.run("UPDATE t SET v = 11");
+    rig.cli.fails("member add S1 t", &["--replace"]);
+    rig.cli.run("member add S1 t --replace");
+    rig.catch_up();
+    assert_eq!(changes(rig), ["I10", "Gnull", "Tnull", "I11"]);
+}
+
+fn wider_type_is_described_anew(rig: &mut Rig) {
+    to_files(rig, T, "?format=jsonl", "t");
+    send(rig, "ALTER TABLE t ALTER v TYPE numeric; INSERT INTO t VALUES (5, 'eu', 1.5)");
+    let description: Value =
+        serde_json::from_str(&fs::read_to_string(files(rig, "t", "json").pop().unwrap()).unwrap()).unwrap();
+    assert_eq!(description["columns"][2], serde_json::json!({"name": "v", "type": "numeric"}));
 }

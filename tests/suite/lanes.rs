@@ -7,6 +7,8 @@ use crate::random_workload::{create_tables, seeded_random, write};
 use crate::scenario::{DB2_TO_DB2, PG_TO_PG, SQLITE_TO_SQLITE, Suite, TO_PG};
 
 pub fn add(suite: &mut Suite) {
+    suite.add(PG_TO_PG, large_transaction_keeps_its_deferred_key);
+
     suite.add(TO_PG.in_both_modes(), random_changes_end_equal_across_kills);
     suite.add(PG_TO_PG, triggers_fire_once_and_the_statement_sees_all_lanes);
     suite.add(PG_TO_PG, foreign_keys_keep_their_order);
@@ -67,4 +69,15 @@ fn rows_arrive(rig: &mut Rig) {
 fn one_writer_has_no_lanes(rig: &mut Rig) {
     rig.create_set();
     rig.cli.fails("set alter S1 --lanes 2", &["one writer"]);
+}
+
+fn large_transaction_keeps_its_deferred_key(rig: &mut Rig) {
+    let schema = "CREATE TABLE p(id int PRIMARY KEY); CREATE TABLE c(id int PRIMARY KEY, s text, p int REFERENCES p DEFERRABLE INITIALLY DEFERRED)";
+    rig.target.run(schema);
+    rig.replicate(schema);
+    rig.cli.run("set alter S1 --lanes 2 --fire-triggers");
+    rig.change(&format!(
+        "INSERT INTO c SELECT i, repeat('x', 1800), 1 FROM {}; INSERT INTO p VALUES (1)",
+        series(1, 12_000)
+    ));
 }

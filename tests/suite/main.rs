@@ -5,6 +5,7 @@ mod scenario;
 mod unlike_db2;
 
 mod adoption;
+mod changes_and_choices;
 mod chaos;
 mod choice_traps;
 mod columns;
@@ -42,6 +43,7 @@ mod recipes;
 mod refresh;
 mod refusals;
 mod rejected;
+mod retries;
 mod security;
 mod shape_changes;
 mod shared_targets;
@@ -85,6 +87,8 @@ fn main() -> ExitCode {
         gaps::add,
         history::add,
         rejected::add,
+        retries::add,
+        changes_and_choices::add,
         conflicts::add,
         lanes::add,
         shared_targets::add,

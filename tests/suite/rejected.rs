@@ -131,7 +131,7 @@ fn transaction_is_put_aside_whole(rig: &mut Rig) {
     rig.assert_equal();
 }
 
-fn export(rig: &Rig) -> String {
+pub fn export(rig: &Rig) -> String {
     rig.cli.run("errors export out");
     let mut files: Vec<_> = fs::read_dir(rig.cli.path("out")).unwrap().map(|entry| entry.unwrap().path()).collect();
     files.sort();

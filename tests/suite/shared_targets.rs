@@ -52,6 +52,7 @@ fn each_source_keeps_to_its_own_rows(rig: &mut Rig) {
 
 fn key_of_another_source_is_never_overwritten(rig: &mut Rig) {
     let _other = two_sources(rig, ["(1, 10)", "(2, 22)"], ["", ""]);
+    rig.cli.fails("member alter S1 t --on-conflict source-wins", &["another's rows"]);
     rig.source.run("INSERT INTO t VALUES (2, 20)");
     rig.assert_stops(&["id = 2"]);
     rig.cli.run("refresh SRC t");

@@ -8,6 +8,9 @@ use capply_tests::rig::Rig;
 use crate::scenario::{ALL, FROM_PG, FROM_SQLITE, PG_TO_PG, SAME_ENGINE, Suite};
 
 pub fn add(suite: &mut Suite) {
+    suite.add(PG_TO_PG, event_that_a_load_has_passed_is_missed);
+    suite.add(PG_TO_PG, single_runs_apply_an_event_that_is_due);
+
     suite.add(ALL, event_cuts_at_the_moment_it_is_posted);
     suite.add(FROM_PG, event_cuts_as_of_a_time_once_capture_has_passed_it);
     suite.add(PG_TO_PG, event_in_sql_cuts_at_a_position_or_in_the_future);
@@ -160,5 +163,27 @@ fn backlog_is_committed_in_parts(rig: &mut Rig, option: &str) {
     rig.cli.crash_at("apply.after_commit", "apply --once");
     rig.apply();
     assert_eq!(rig.target.lines("SELECT n FROM seen ORDER BY 1"), ["4", "6", "7"]);
+    rig.assert_converged();
+}
+
+fn event_that_a_load_has_passed_is_missed(rig: &mut Rig) {
+    rig.replicate_t();
+    rig.cli.run("set alter S1 --event eod");
+    rig.source.run("INSERT INTO t VALUES (3, 30)");
+    rig.cli.run("event post eod --now");
+    rig.source.run("INSERT INTO t VALUES (4, 40)");
+    rig.capture();
+    rig.cli.crash_at("apply.before_commit", "apply --once");
+    rig.cli.run("refresh SRC t");
+    rig.catch_up();
+    rig.cli.fails("wait --event eod", &["beyond"]);
+}
+
+fn single_runs_apply_an_event_that_is_due(rig: &mut Rig) {
+    rig.replicate_t();
+    rig.cli.run("set alter S1 --event eod");
+    rig.source.run("INSERT INTO t VALUES (3, 30)");
+    rig.cli.run(&format!("event post eod --as-of {}", source_time(rig, "0")));
+    rig.sync();
     rig.assert_converged();
 }

@@ -13,6 +13,12 @@ use crate::random_workload::seeded_random;
 use crate::scenario::{ALL, BUT_DB2, PG_TO_PG, SAME_ENGINE, Suite};
 
 pub fn add(suite: &mut Suite) {
+    suite.add(SAME_ENGINE, dropping_one_set_sends_nothing_back);
+    suite.add(SAME_ENGINE, exported_script_sends_nothing_back);
+    suite.add(PG_TO_PG, master_is_never_loaded_from_a_replica);
+    suite.add(PG_TO_PG, rename_at_the_master_stops_neither_set);
+    suite.add(PG_TO_PG, retry_knows_when_its_change_was_committed);
+
     suite.add_each(BUT_DB2, sites_converge_and_fall_silent, [("master_wins", "target-wins")]);
     suite.add_each(
         PG_TO_PG,
@@ -206,4 +212,69 @@ fn rings_and_rules_that_cannot_agree_are_refused(rig: &mut Rig) {
     rig.cli.fails("member alter S1_BACK t --where v>0", &["both ways"]);
     rig.target.run("UPDATE capply_set SET from_master = 'Y'");
     rig.cli.fails("apply --once", &["FROM_MASTER"]);
+}
+
+fn dropping_one_set_sends_nothing_back(rig: &mut Rig) {
+    make_two_way(rig, "add:v");
+    rig.cli.fails("set alter S1 --every 2s", &["two-way"]);
+    rig.source.run("UPDATE t SET v = v + 5");
+    rig.sync();
+    rig.cli.run("set drop S1");
+    rig.target.run("INSERT INTO t VALUES (3, 30)");
+    exchange(rig);
+    assert_eq!(rig.source.lines("SELECT v FROM t ORDER BY id"), ["15", "25", "30"]);
+    rig.cli.fails("set create S1 --source SRC --target TGT", &["another name"]);
+}
+
+fn exported_script_sends_nothing_back(rig: &mut Rig) {
+    make_two_way(rig, "add:v");
+    rig.cli.run("set alter S1 --on-error skip-row");
+    rig.target.run("CREATE UNIQUE INDEX guard ON t(v)");
+    rig.cli.run("reconcile");
+    rig.source.run("UPDATE t SET v = 20 WHERE id = 1");
+    exchange(rig);
+    rig.target.run("DROP INDEX guard");
+    rig.cli.run("reconcile");
+    rig.target.run(&crate::rejected::export(rig));
+    exchange(rig);
+    assert_eq!([&rig.source, &rig.target].map(|site| site.count("t WHERE v = 20")), [2, 2]);
+}
+
+fn master_is_never_loaded_from_a_replica(rig: &mut Rig) {
+    make_two_way(rig, "target-wins");
+    exchange(rig);
+    for (id, has_gap) in [(3, false), (4, true)] {
+        rig.source.run(&format!("INSERT INTO t VALUES ({id}, 0)"));
+        rig.target.run(&format!("INSERT INTO t VALUES (-{id}, 0)"));
+        has_gap.then(|| rig.cli.run("capture TGT --cold --once"));
+        rig.cli.run("refresh TGT t").mentions(&["never loads the master"]);
+        rig.apply();
+        let programs = start(rig);
+        await_agreement(rig, &[&rig.target]);
+        programs.into_iter().for_each(|program| drop(program.terminate()));
+    }
+    assert_eq!(rig.source.lines("SELECT id FROM t ORDER BY id"), ["-3", "1", "2", "3", "4"]);
+}
+
+fn rename_at_the_master_stops_neither_set(rig: &mut Rig) {
+    make_two_way(rig, "target-wins");
+    exchange(rig);
+    rig.source.run("ALTER TABLE t RENAME v TO w");
+    rig.cli.run("reconcile");
+    rig.target.run("UPDATE t SET w = 0");
+    (0..2).for_each(|_| exchange(rig));
+    assert_eq!(rig.source.count("t WHERE w = 0"), 2);
+}
+
+fn retry_knows_when_its_change_was_committed(rig: &mut Rig) {
+    make_two_way(rig, "reject");
+    rig.cli.run("set alter S1_BACK --on-error skip-row");
+    rig.source.run("UPDATE t SET v = 11 WHERE id = 1");
+    rig.target.run("UPDATE t SET v = 12 WHERE id = 1");
+    exchange(rig);
+    rig.cli.run("member alter S1_BACK t --on-conflict latest-commit");
+    let capture = rig.cli.spawn("capture SRC");
+    rig.cli.run("errors retry");
+    assert_eq!(rig.source.line("SELECT v FROM t WHERE id = 1"), "12");
+    capture.terminate();
 }

@@ -182,3 +182,10 @@ impl Skipped {
         [Operation::Insert, Operation::Update, Operation::Delete, Operation::Truncate].get(self as usize).copied()
     }
 }
+
+impl Choices {
+    /// Whether the user has said which columns there are.
+    pub fn names_columns(&self) -> bool {
+        self.columns.is_some() || !self.compute.is_empty()
+    }
+}

@@ -18,7 +18,8 @@ pub fn run(context: &mut Context, command: &ErrorsCommand) -> Result<Outcome> {
     match command {
         ErrorsCommand::List { sets, format } => list(context, &chosen(sets)?, *format)?,
         ErrorsCommand::Export { dir, sets } => {
-            let files = chosen(sets)?.iter().map(|set| work::export(servers, set, dir)).sum::<Result<usize>>()?;
+            let files =
+                chosen(sets)?.iter().map(|set| work::export(servers, &mut control, set, dir)).sum::<Result<usize>>()?;
             say(format_args!("wrote {files} scripts to {}", dir.display()));
         }
         ErrorsCommand::Retry { sets, position } => {

@@ -23,11 +23,12 @@ pub fn run(context: &mut Context, EventCommand::Post { name, as_of, .. }: &Event
         let schema = Schema::of_source(source, &set.capture_schema)?;
         let answers =
             schema.keeper() == Keeper::Us || (schema.is_foreign() && foreign::answers_signals(source, &schema)?);
+        let is_past = as_of.is_none() || as_of < &Some(source.now()?);
         match as_of {
             Some(_) if !event::has_commit_times(source, &schema)? => {
                 return Err(event::without_commit_times(&set.source_server));
             }
-            None if answers => statements.extend(
+            _ if answers && is_past => statements.extend(
                 Event { marker: Some(Marker::cut(source, &schema)?.0), ..event.clone() }
                     .record(&control.schema, &set.id),
             ),

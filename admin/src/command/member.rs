@@ -5,6 +5,7 @@ use crate::define::set::OpenSet;
 use crate::define::tables::{self, Pattern};
 use crate::output::say;
 use capply_sql::control::refresh::Log;
+use capply_sql::control::registration;
 use capply_sql::control::subscription::{self, Existing, Member};
 use capply_sql::{Error, Result};
 use itertools::Itertools;
@@ -145,7 +146,13 @@ pub fn refresh(context: &mut Context, arguments: &Refresh) -> Result<()> {
             continue;
         }
         let mut open = OpenSet::open(&context.servers, Control::open(control.server.clone())?, set)?;
-        open.renew_registrations(&members)?;
+        let registrations = open.registrations()?;
+        if let Some(member) =
+            members.iter().find(|member| member.kind.is_complete() && registrations.forbids_refresh(&member.source))
+        {
+            return Err(registration::refresh_forbidden(&member.source));
+        }
+        open.renew_registrations(context, &members)?;
         let mut log = Log::of(&open.set, (&mut *open.source, &open.capture_schema), &mut *open.control.db);
         for request in members.iter().map(|member| (member.source.clone(), open.set.capture_schema.clone())) {
             if only.is_some() || !logged.contains(&request) {
@@ -163,8 +170,12 @@ pub fn refresh(context: &mut Context, arguments: &Refresh) -> Result<()> {
         }
         members.iter_mut().for_each(|member| member.accepts_gap = arguments.accept_gap && member.kind.is_history());
         open.reload(context, &members)?;
+        let feeds_master = !open.set.is_from_master && capply_apply::reverse_of(&mut *control.db, &open.set)?.is_some();
         for Member { target, kind, accepts_gap, .. } in &members {
             say(match kind.is_history() {
+                _ if feeds_master => {
+                    format!("set {id} never loads the master; after any gap, the replica is made like its {target}")
+                }
                 false => format!("set {id} will load {target} again"),
                 true if *accepts_gap => {
                     format!("set {id} keeps the history in {target}, and goes on after any hole in it")

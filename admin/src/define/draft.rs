@@ -30,7 +30,7 @@ impl OpenSet {
         Registrar::new(&self.source_server, &mut *self.source, &self.capture_schema, self.by_triggers)
     }
 
-    pub(super) fn registrations(&mut self) -> Result<Registrations> {
+    pub fn registrations(&mut self) -> Result<Registrations> {
         self.capture_schema = Schema::of_source(&mut *self.source, &self.set.capture_schema)?;
         let registrations = Registrations::read(&mut *self.source, &self.capture_schema)?;
         self.source.execute_all(self.source.dialect().use_own_names()).map(|()| registrations)
@@ -50,6 +50,8 @@ impl OpenSet {
             true => Origin::captured(db, source, registrations)?,
             false => Origin::refresh_only(db, source)?,
         };
+        // A dropped column that is still getting its last changes is no choice of the user's.
+        let ending = member.columns.extract_if(.., |column| !follows_source && origin.is_dropped(column)).collect_vec();
         let before = member.columns.clone();
         let mut columns = Columns::of(&mut member, &origin, [db.dialect(), to]);
         if follows_source {
@@ -61,6 +63,10 @@ impl OpenSet {
             );
         }
         let renamed = columns.choose(choices)?;
+        if choices.names_columns() {
+            member.masks.retain(|_, masked| origin.named.column(masked).is_some());
+        }
+        self.refuse_unmasking(&member, &before, &origin)?;
         member.all_columns &= origin.shape.as_ref().is_some_and(|shape| !shape.listed);
         let finders = |columns: &[MemberColumn]| {
             let is_keyless = !columns.iter().any(|column| column.is_key);
@@ -76,8 +82,29 @@ impl OpenSet {
                 format!("the rows that {} keeps could not be told from the source's by another key", member.target);
             return Err(Error::setup(cause, "leave the key as it is, or add the table again with a new target"));
         }
-        let selection = Selection::new(db, origin, &member, to)?;
+        let selection = Selection::new(&mut *self.source, origin, &member, to)?;
+        member.columns.extend(ending);
         Ok(Draft { member, selection, target, alterations: Vec::new(), renamed })
+    }
+
+    /// A masked column that is gone may have come back under another name.
+    fn refuse_unmasking(&self, member: &Member, before: &[MemberColumn], origin: &Origin) -> Result<()> {
+        let gone = member.masks.values().find(|masked| origin.named.column(masked).is_none());
+        let is_new = |column: &&MemberColumn| {
+            column.kind == ColumnKind::After && before.iter().all(|had| had.expression != column.expression)
+        };
+        let Some((gone, new)) = gone.zip(member.columns.iter().find(is_new)) else { return Ok(()) };
+        Err(Error::setup(
+            format!(
+                "the masked column {gone} of {} is gone, and the new column {} may hold its values",
+                member.source, new.target
+            ),
+            format!(
+                "run `capply member alter {} {}` with --compute to mask it, or --columns to say what is replicated",
+                self.set.id,
+                member.source.shell_word()
+            ),
+        ))
     }
 
     pub(super) fn say_script(&mut self, drafts: &[Draft]) -> Result<()> {
@@ -209,7 +236,7 @@ impl OpenSet {
             .iter()
             .filter(is_ended)
             .filter_map(|column| target.column(&column.target))
-            .filter(|_| draft.member.masks != before.masks);
+            .filter(|_| draft.member.masks != before.masks && !before.kind.is_history());
         draft
             .alterations
             .extend(ended.map(|column| format!("UPDATE {} SET {} = NULL", target.name.quoted(), quote(&column.name))));

@@ -1,15 +1,16 @@
 //! Adds, alters, reloads and drops the members of a set.
 
 use super::draft::Draft;
+use super::reconcile::Manner;
 use super::set::{OpenSet, forget_copies};
 use crate::cli::Choices;
 use crate::context::Context;
 use crate::output::say;
 use capply_apply::{Names, default_target, refuse_rows, refuse_same_table};
 use capply_sql::control::subscription::{self, Existing, Member, MemberColumn, MemberState};
-use capply_sql::control::{is_ours, progress, readers, registration};
+use capply_sql::control::{is_ours, progress, readers, registration, rejected};
 use capply_sql::data::{Form, Operation, Position, Table, TableName};
-use capply_sql::{Error, Result, sql};
+use capply_sql::{Error, ErrorKind, Result, sql};
 use itertools::Itertools;
 use std::collections::BTreeMap;
 
@@ -97,6 +98,13 @@ impl OpenSet {
         {
             return self.choose_on_change(context, members, choices);
         }
+        // Where a change of the source has stopped the member, the choice of columns goes with its renewal.
+        if let [member] = members
+            && choices.names_columns()
+            && self.trouble(member).is_some_and(|error| error.kind() == ErrorKind::Gap)
+        {
+            return self.renew(context, member, choices, if choices.script { Manner::Script } else { Manner::Run });
+        }
         let members = &self.redraft_or_keep(members)[..];
         let mut drafts = self.redraft(members, choices)?;
         drafts.iter_mut().zip(members).try_for_each(|(draft, before)| self.plan_alterations(draft, before))?;
@@ -104,6 +112,9 @@ impl OpenSet {
             return self.say_script(&drafts);
         }
         self.prepare(&drafts)?;
+        for Draft { member, renamed, .. } in drafts.iter().filter(|draft| !draft.renamed.is_empty()) {
+            self.target.transaction(|db| rejected::rename(db, &self.set.id, [&member.target; 2], renamed))?;
+        }
         let (schema, id, mut statements, mut news) = (&self.control.schema, &self.set.id, Vec::new(), Vec::new());
         for (draft, before) in drafts.iter().zip(members) {
             let Draft { member, .. } = draft;
@@ -111,7 +122,7 @@ impl OpenSet {
                 (may_load && holds_other_rows(draft, before)) || (member.is_captured() && !before.is_captured());
             let will_load = before.state == MemberState::New && !before.existing.is_taken();
             let reloads = is_due && !member.kind.is_history() && !will_load && before.state != MemberState::Disabled;
-            if member.masks != before.masks && (member.filters.keep_rows() || before.filters.keep_rows()) {
+            if member.masks != before.masks && (member.filters.keep_rows() || before.holds_more_than_its_source()) {
                 news.push(format!(
                     "the rows that {} has kept are not loaded again, and keep their values",
                     member.target
@@ -151,7 +162,8 @@ impl OpenSet {
     }
 
     /// Those that have broken.
-    pub fn renew_registrations(&mut self, members: &[Member]) -> Result<()> {
+    pub fn renew_registrations(&mut self, context: &Context, members: &[Member]) -> Result<()> {
+        members.iter().try_for_each(|member| self.refuse_discarding(context, &member.source))?;
         let drafts = self.redraft(members, &Choices::default())?;
         let requests = self.requests(&drafts);
         if !requests.is_empty() {

@@ -4,14 +4,14 @@
 //! target altered. Changes may have been missed meanwhile, so Apply then compares it and writes the rows that differ.
 
 use super::draft::Draft;
-use super::set::{OpenSet, nudge};
+use super::set::{OpenSet, copies, nudge};
 use crate::cli::Choices;
 use crate::context::Context;
 use crate::output::say;
 use capply_apply::{Follower, select_all};
-use capply_sql::control::subscription::{ColumnKind, Member, MemberState, OnChange};
+use capply_sql::control::subscription::{self, ColumnKind, Member, MemberColumn, MemberState, OnChange, Set};
 use capply_sql::control::{Keeper, Schema, problem, progress};
-use capply_sql::data::{Column, Table, quote};
+use capply_sql::data::{Column, Table, TableName, quote};
 use capply_sql::{Error, ErrorKind, Result, Stop};
 use itertools::Itertools;
 
@@ -71,13 +71,7 @@ impl OpenSet {
                 && followed.is_none()
                 && !self.capture_schema.is_foreign()
                 && member.state != MemberState::New;
-            let trouble = select_all(
-                &mut *self.source,
-                (&self.set, &self.capture_schema),
-                std::slice::from_ref(member),
-                self.target.dialect(),
-            )
-            .err();
+            let trouble = self.trouble(member);
             let is_in_hand = followed.is_some_and(|source| {
                 source.problem.is_none() && source.shape.is_followed && (is_dry_run || trouble.is_none())
             });
@@ -85,7 +79,7 @@ impl OpenSet {
                 && (is_renewed
                     || trouble.is_some_and(|error| error.kind() == ErrorKind::Gap || member.state == MemberState::New))
             {
-                self.renew(context, member, manner)
+                self.renew(context, member, &Choices::default(), manner)
                     .map_err(|error| error.context(format_args!("member {}", member.target)))?;
                 has_work = true;
             }
@@ -93,7 +87,61 @@ impl OpenSet {
         Ok(has_work)
     }
 
-    fn renew(&mut self, context: &Context, before: &Member, manner: Manner) -> Result<()> {
+    /// What keeps Apply from reading the member's source.
+    pub(super) fn trouble(&mut self, member: &Member) -> Option<Error> {
+        select_all(
+            &mut *self.source,
+            (&self.set, &self.capture_schema),
+            std::slice::from_ref(member),
+            self.target.dialect(),
+        )
+        .err()
+    }
+
+    /// Registering a stopped table anew empties its CD table, and no load gives a history or an archive what was in it.
+    pub(super) fn refuse_discarding(&mut self, context: &Context, table: &TableName) -> Result<()> {
+        let registrations = self.registrations()?;
+        let Some(newest) =
+            registrations.ours(table).filter(|source| source.problem.is_some()).and_then(|source| source.newest)
+        else {
+            return Ok(());
+        };
+        let shares_source = |set: &Set| {
+            (&set.source_server, &set.capture_schema) == (&self.set.source_server, &self.set.capture_schema)
+        };
+        for set in self.control.sets()?.into_iter().filter(shares_source).collect_vec() {
+            let members = subscription::members(&mut *self.control.db, &self.control.schema, &set.id)?;
+            for member in members.iter().filter(|member| member.source == *table) {
+                let target = &mut *context.servers.named(&set.target_server)?.connect()?;
+                let copy = copies(target)?.into_iter().find(|copy| copy.set == set.id && copy.table == member.target);
+                if copy.is_some_and(|copy| capply_apply::needs_last_changes(member, &copy))
+                    && progress::checkpoint(target, &set.id)?.position < newest
+                {
+                    let cause =
+                        format!("{} has yet to get changes that were captured before {table} changed", member.target);
+                    return Err(Error::setup(
+                        cause,
+                        format!(
+                            "let Apply run set {} until it stops at the change, as with `capply apply --once`",
+                            set.id
+                        ),
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn renew(
+        &mut self,
+        context: &Context,
+        before: &Member,
+        choices: &Choices,
+        manner: Manner,
+    ) -> Result<()> {
+        if manner == Manner::Run {
+            self.refuse_discarding(context, &before.source)?;
+        }
         let Some(source) = self.source.describe_one(&before.source)? else {
             manner.note(&format!("{} is gone, which ends its member; {} stays as it is", before.source, before.target));
             return if manner == Manner::Run {
@@ -118,12 +166,27 @@ impl OpenSet {
         self.by_triggers |= self.capture_schema.keeper() == Keeper::Us && self.registrar()?.uses_triggers();
         let mut member = Member { version: None, ..before.clone() };
         member.all_columns &= member.on_change != OnChange::Ignore;
-        member.columns.retain(|column| {
-            matches!(column.kind, ColumnKind::Computed | ColumnKind::Aggregate)
-                || has_source(&source, &column.expression, column.kind)
-        });
-        let mut draft = self.draft(member, (source, target), (&Choices::default(), true), &registrations)?;
-        if before.on_change != OnChange::Ignore {
+        let is_gone = |column: &mut MemberColumn| {
+            !matches!(column.kind, ColumnKind::Computed | ColumnKind::Aggregate)
+                && !has_source(&source, &column.expression, column.kind)
+        };
+        let gone = member.columns.extract_if(.., is_gone).collect_vec();
+        // It may have been renamed, and no new column joins a list.
+        if let Some(gone) = gone
+            .first()
+            .filter(|_| !member.all_columns && member.on_change != OnChange::Drop && choices.columns.is_none())
+        {
+            return Err(Error::setup(
+                format!("{} no longer has the listed column {}", source.name, gone.expression),
+                format!(
+                    "list the columns anew, with `capply member alter {} {} --columns`",
+                    self.set.id,
+                    source.name.shell_word()
+                ),
+            ));
+        }
+        let mut draft = self.draft(member, (source, target), (choices, true), &registrations)?;
+        if before.on_change != OnChange::Ignore || choices.names_columns() {
             self.plan_alterations(&mut draft, before)?;
             self.follow_types(&mut draft, before);
         }
@@ -147,6 +210,7 @@ impl OpenSet {
     fn follow_types(&mut self, draft: &mut Draft, before: &Member) {
         let (Some(target), to) = (&draft.target, self.target.dialect()) else { return };
         let wanted = draft.selection.target_columns(&draft.member, to);
+        draft.alterations.splice(..0, capply_apply::redescribe_files(target, &wanted, to));
         for (had, column) in wanted.iter().filter_map(|column| Some((target.column(&column.name)?, column))) {
             let is_narrower = had.kind.widens_to(column.kind) && !draft.member.types.contains_key(&column.name);
             draft.alterations.extend(

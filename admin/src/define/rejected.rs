@@ -1,6 +1,7 @@
 //! Retries, discards and exports what sets have put aside.
 
 use crate::context::Control;
+use capply_apply::Script;
 use capply_sql::control::progress::Fence;
 use capply_sql::control::rejected::{self, Transaction};
 use capply_sql::control::subscription::{self, Set};
@@ -8,7 +9,6 @@ use capply_sql::control::{Part, Schema};
 use capply_sql::data::Position;
 use capply_sql::{Error, Result, Servers};
 use itertools::Itertools;
-use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::Path;
 
@@ -95,31 +95,21 @@ pub fn discard(servers: &Servers, set: &Set, only: Option<Position>) -> Result<u
 }
 
 /// Returns how many files it wrote. They hold the user's rows, so only their owner can read them.
-pub fn export(servers: &Servers, set: &Set, folder: &Path) -> Result<usize> {
-    let (all, db, mut tables) =
-        (transactions(servers, set, None)?, &mut *servers.named(&set.target_server)?.connect()?, BTreeMap::new());
+pub fn export(servers: &Servers, control: &mut Control, set: &Set, folder: &Path) -> Result<usize> {
+    let (all, db) = (transactions(servers, set, None)?, &mut *servers.named(&set.target_server)?.connect()?);
     let failure = |error: std::io::Error| {
         Error::setup(format!("cannot write in {}: {error}", folder.display()), "name a folder that is writable")
     };
     std::fs::create_dir_all(folder).map_err(failure)?;
-    let (dialect, opening) = (
-        db.dialect(),
-        db.script(db.dialect().script_opening())?.iter().map(|statement| format!("{statement};\n")).join(""),
-    );
+    let script = Script::new(db, &set.id, &subscription::members(&mut *control.db, &control.schema, &set.id)?)?;
     for Transaction { commit, .. } in &all {
         let mut file = tempfile::NamedTempFile::new_in(folder).map_err(failure)?;
-        file.write_all(opening.as_bytes()).map_err(failure)?;
-        rejected::each_page(db, &set.id, Some(*commit), &mut |db, entries| {
-            let mut script = String::new();
-            for entry in &entries {
-                if !tables.contains_key(&entry.table) {
-                    tables.insert(entry.table.clone(), db.describe_one(&entry.table)?.unwrap_or_default());
-                }
-                script += &capply_apply::as_script(entry, &tables[&entry.table], dialect)?;
-            }
-            file.write_all(script.as_bytes()).map_err(failure)
+        file.write_all(script.opening.as_bytes()).map_err(failure)?;
+        rejected::each_page(db, &set.id, Some(*commit), &mut |_, entries| {
+            let text: String = entries.iter().map(|entry| script.word(entry)).try_collect()?;
+            file.write_all(text.as_bytes()).map_err(failure)
         })?;
-        file.write_all(b"COMMIT;\n").map_err(failure)?;
+        file.write_all(script.closing.as_bytes()).map_err(failure)?;
         let name: String = set.id.name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
         file.persist(folder.join(format!("{:016X}{:016X}_{name}.sql", commit.epoch, commit.offset)))
             .map_err(|error| failure(error.error))?;

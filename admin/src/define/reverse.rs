@@ -16,6 +16,7 @@ impl OpenSet {
     pub fn reverse(mut self, context: &Context, name: Option<&str>, rule: &str, by_triggers: bool) -> Result<()> {
         let (members, forward) = (self.members()?, self.set.clone());
         self.refuse_one_way(&members)?;
+        capply_apply::refuse_timing(&forward)?;
         let usual = format!("{:.13}_BACK", forward.id.name);
         let name = SetName {
             name: forward.reverse.as_ref().map_or(name.unwrap_or(&usual), |reverse| &reverse.name).to_owned(),

@@ -59,6 +59,13 @@ impl OpenSet {
             .db
             .require(Role::Target)
             .map_err(|error| error.context(format_args!("control {}", open.control.server.address)))?;
+        let passes_over =
+            |other: &Set| other.reverse.as_ref() == Some(&open.set.id) && open.set.reverse.as_ref() != Some(&other.id);
+        if let Some(other) = open.control.sets()?.into_iter().find(passes_over) {
+            let cause =
+                format!("set {} passes over the changes of a set {}, which was its reverse", other.id, open.set.id);
+            return Err(Error::setup(cause, "give this set another name, or drop that one"));
+        }
         if open.copies()?.iter().any(|copy| copy.set == open.set.id) {
             let cause = format!("the target is fed by a set {} of another control database", open.set.id);
             return Err(Error::setup(cause, "name that database with --control, or give this set another name"));
@@ -118,6 +125,9 @@ pub fn creating<T>(servers: [&Server; 2], work: impl FnOnce() -> Result<T>) -> R
 }
 
 pub fn alter(servers: &Servers, control: &mut Control, set: &Set) -> Result<()> {
+    if set.activation != Activation::Off && capply_apply::reverse_of(&mut *control.db, set)?.is_some() {
+        capply_apply::refuse_timing(set)?;
+    }
     if set.lanes > 1 && set.activation != Activation::Off {
         let members = subscription::members(&mut *control.db, &control.schema, &set.id)?;
         refuse_lanes(set, &members, servers.named(&set.target_server)?.dialect())?;
@@ -164,10 +174,14 @@ pub fn drop(servers: &Servers, control: &mut Control, set: &Set, force: bool) ->
     }
     let members = subscription::members(&mut *control.db, &control.schema, &set.id)?;
     target.into_iter().try_for_each(|mut target| forget_set(&mut *target, &set.id, &members))?;
-    let widowed = control.sets()?.into_iter().filter(|other| other.reverse.as_ref() == Some(&set.id));
-    let widowed =
-        widowed.flat_map(|other| Set { reverse: None, is_from_master: false, ..other }.update(&control.schema));
-    control.db.commit_all(set.delete(&control.schema).into_iter().chain(widowed))
+    // The other set of a pair goes on naming it, as its CD tables may still hold this one's changes.
+    control.db.commit_all(set.delete(&control.schema))?;
+    control
+        .sets()?
+        .iter()
+        .filter(|other| other.reverse.as_ref() == Some(&set.id))
+        .for_each(|other| nudge(servers, other));
+    Ok(())
 }
 
 /// Stops the set, and gives its Apply a while to let go.

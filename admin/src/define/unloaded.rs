@@ -19,7 +19,7 @@ impl OpenSet {
         if let Some(member) = members.iter().find(|member| !member.is_captured()) {
             return Err(Error::setup(format!("{} is refresh-only", member.source), "let Apply load it"));
         }
-        self.renew_registrations(members)?;
+        self.renew_registrations(context, members)?;
         self.hand_over(context, members, Existing::Filling)?;
 
         let tables = self.start_capture(members, None)?;

@@ -23,7 +23,7 @@ const MOST_ENTRIES: u64 = 20_000;
 
 pub type Key = Vec<Value<'static>>;
 
-/// The other set of the pair, which must say the same of it.
+/// The other set of the pair, which must say the same of it. `None` also if that was dropped.
 pub fn reverse_of(control: &mut dyn Session, set: &Set) -> Result<Option<Set>> {
     let Some(id) = &set.reverse else { return Ok(None) };
     let is_its_reverse = |other: &Set| {
@@ -33,7 +33,11 @@ pub fn reverse_of(control: &mut dyn Session, set: &Set) -> Result<Option<Set>> {
             && (&other.source_server, &other.target_server) == (&set.target_server, &set.source_server)
     };
     let schema = Schema::asn(control.dialect());
-    let reverse = subscription::sets(control, &schema)?.into_iter().find(is_its_reverse);
+    let sets = subscription::sets(control, &schema)?;
+    if sets.iter().all(|other| other.id != *id) {
+        return Ok(None);
+    }
+    let reverse = sets.into_iter().find(is_its_reverse);
     let remedy = "in CAPPLY_SET, have each name the other in REVERSE_SET, and just one be FROM_MASTER";
     reverse.map(Some).ok_or_else(|| Error::setup(format!("set {id} is not the reverse of this one"), remedy))
 }

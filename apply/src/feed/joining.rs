@@ -102,7 +102,7 @@ pub fn verify(
         }
         let foreign = registrations.foreign.iter().find(|entry| entry.table == *table);
         let registration = ours.or(foreign.map(|entry| (entry.oldest, known.images_from, &entry.problem)));
-        if let Some((.., Some(problem))) = registration {
+        if let Some((.., Some(problem))) = registration.filter(|_| known.shape.dropped_by.is_none()) {
             return Err(problem.clone().about(&member.target.name));
         }
         let granted = if joining.is_self_timed {

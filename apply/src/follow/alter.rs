@@ -7,7 +7,7 @@ use capply_sql::control::progress::{Ledger, TableCopy, set_owns};
 use capply_sql::control::shape::ShapeColumn;
 use capply_sql::control::subscription::{ColumnKind, Member};
 use capply_sql::data::{Batch, Cell, Column, Field, Table, Value, fit, quote};
-use capply_sql::engine::{Session, Usage};
+use capply_sql::engine::{Dialect, Session, Usage};
 use capply_sql::{Error, Result};
 
 /// Makes the target take whatever the new shape may hold. It refuses nothing that it took before, so the changes that
@@ -21,9 +21,10 @@ pub fn loosen(
 ) -> Result<Vec<String>> {
     let Some(target) = db.describe_one(&old.target)? else { return Ok(Vec::new()) };
     let (to, table) = (hop.to, &target.name);
-    let renames: Vec<_> =
-        old.columns.iter().zip(&new.columns).map(|(was, now)| (was.target.clone(), now.target.clone())).collect();
-    let mut statements = make_way(hop, &target, old, new);
+    let mut renames = renames(old, new);
+    // The other site of a pair, or the user, may have renamed it already.
+    renames.retain(|(old, new)| target.column(old).is_some() || target.column(new).is_none());
+    let (mut statements, mut retyped) = (make_way(hop, &target, old, new), Vec::new());
     statements.extend(to.rename_columns(table, &renames));
     statements.extend(rename_in_scope(db, copy, &renames)?);
     let ledgers = db.describe(&Ledger::ALL.map(|ledger| ledger.table(&Schema::asn(to), &copy.set, &copy.table)))?;
@@ -47,6 +48,7 @@ pub fn loosen(
                 [hop.from, to],
                 if was.is_key { Usage::Indexed } else { Usage::Stored },
             );
+            retyped.push(Column { name: had.name.clone(), ..wanted.clone() });
             let listing = ledgers
                 .iter()
                 .flatten()
@@ -79,13 +81,54 @@ pub fn loosen(
         if is_the_users && (old.is_shared || old.on_conflict.is_some()) {
             continue;
         }
-        statements.push(match is_the_users {
-            true => format!("UPDATE {} SET {} = {}", table.quoted(), quote(&added.target), to.literal(&value)),
-            false => to.add_column(table, &wanted, &value),
-        });
+        match is_the_users {
+            true if !new.kind.is_condensed() => {}
+            true => statements.extend(adopt(db, &target, &added.target, &value)?),
+            false => statements.push(to.add_column(table, &wanted, &value)),
+        }
     }
+    statements.splice(..0, redescribe_files(&target, &retyped, to));
     statements.extend((new.target != old.target).then(|| to.rename_table(table, &new.target.name)));
     Ok(statements)
+}
+
+pub fn renames(old: &Member, new: &Member) -> Vec<(String, String)> {
+    let pairs = old.columns.iter().zip(&new.columns).map(|(was, now)| (was.target.clone(), now.target.clone()));
+    pairs.filter(|(was, now)| was != now).collect()
+}
+
+/// Takes over a column that the user has added, unless that would overwrite their values.
+fn adopt(db: &mut dyn Session, target: &Table, name: &str, value: &Value<'_>) -> Result<Option<String>> {
+    let (table, column, literal) = (target.name.quoted(), quote(name), db.dialect().literal(value));
+    let filled = format!("SELECT 1 FROM {table} WHERE {column} IS NOT NULL");
+    let first = db.dialect().first_rows(1);
+    // Some types have no equality.
+    let is_as_the_source = |db: &mut dyn Session| {
+        *value != Value::Null && matches!(db.exists(format!("{filled} AND {column} <> {literal} {first}")), Ok(false))
+    };
+    if db.exists(format!("{filled} {first}"))? && !is_as_the_source(db) {
+        return Err(Error::setup(
+            format!("the source has a new column {name}, and {} has values of its own under that name", target.name),
+            "rename or empty that column on the target, or use `capply member alter --on-change ignore`",
+        ));
+    }
+    Ok((*value != Value::Null).then(|| format!("UPDATE {table} SET {column} = {literal} WHERE {column} IS NULL")))
+}
+
+/// The table behind a folder of files holds no rows, only the types that their description gives.
+pub fn redescribe_files(target: &Table, wanted: &[Column], to: &dyn Dialect) -> Vec<String> {
+    let mut table = target.clone();
+    for column in table.columns.iter_mut().filter(|_| to.writes_files()) {
+        wanted
+            .iter()
+            .filter(|wanted| wanted.name == column.name)
+            .for_each(|wanted| column.declared.clone_from(&wanted.declared));
+    }
+    if table.columns == target.columns {
+        Vec::new()
+    } else {
+        vec![format!("DROP TABLE {}", table.name.quoted()), to.create_table(&table, &[])]
+    }
 }
 
 /// A renamed column may be named in the condition for the member's rows, and in its ledgers.
@@ -126,7 +169,11 @@ fn make_way(hop: &Hop<'_>, target: &Table, old: &Member, new: &Member) -> Vec<St
 }
 
 fn was_dropped(hop: &Hop<'_>, target_name: &str) -> bool {
-    hop.new.columns.iter().filter_map(|column| column.dropped.as_ref()).any(|(name, _)| hop.carry(name) == target_name)
+    hop.new
+        .columns
+        .iter()
+        .filter_map(|column| column.dropped.as_ref())
+        .any(|(name, _)| [hop.carry(name), hop.carry_image(name)].iter().any(|name| name == target_name))
 }
 
 /// What the source's rows got in a new column, as the target spells it.

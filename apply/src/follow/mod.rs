@@ -9,13 +9,13 @@
 mod alter;
 mod wording;
 
-pub use alter::rename_in_scope;
+pub use alter::{redescribe_files, rename_in_scope};
 
 use capply_sql::control::progress::{self, TableCopy};
 use capply_sql::control::registration::{Registration, Registrations};
 use capply_sql::control::subscription::{Member, MemberState, OnChange, Set, TargetKind};
 use capply_sql::control::trace::{self, Level};
-use capply_sql::control::{Schema, readers};
+use capply_sql::control::{Schema, readers, rejected};
 use capply_sql::data::{Kind, Table, quote};
 use capply_sql::engine::Session;
 use capply_sql::{Error, Result, failpoint};
@@ -112,7 +112,7 @@ impl Follower<'_> {
         let Some(copy) = copy else { return Ok(()) };
         let hop = self.hop(source, version, latest).ok_or_else(unknown)?;
         if version == latest {
-            return self.tighten(member, source, &hop, followed);
+            return self.tighten((member, copy), source, &hop, followed);
         }
         let (old, new) = (hop.with_columns(member), Member { version: Some(latest), ..hop.reword(member)? });
         let table = self.source.describe_one(&source.table)?;
@@ -148,6 +148,7 @@ impl Follower<'_> {
         let mark = progress::set_version(&Schema::asn(hop.to), copy, Some(latest), &new.target);
         self.target.transaction(|db| {
             statements.iter().try_for_each(|statement| run_ddl(db, statement))?;
+            rejected::rename(db, &copy.set, [&old.target, &new.target], &alter::renames(&old, &new))?;
             if db.execute(mark)? == 1 { Ok(()) } else { Err(Error::stale("another program has followed the change")) }
         })?;
         failpoint("follow.after_target");
@@ -179,13 +180,14 @@ impl Follower<'_> {
     /// Does what had to wait until the set had passed it. A member that is to be loaded has nothing to wait for.
     fn tighten(
         &mut self,
-        member: &Member,
+        (member, copy): (&Member, &TableCopy),
         source: &Registration,
         hop: &Hop<'_>,
         followed: &mut Followed,
     ) -> Result<()> {
-        let (reached, is_new) =
-            (progress::checkpoint(self.target, &self.set.id)?.position.offset, member.state == MemberState::New);
+        let goes_on = member.kind.is_history() && copy.loaded && !copy.has_gap;
+        let is_new = member.state == MemberState::New && !goes_on;
+        let reached = progress::checkpoint(self.target, &self.set.id)?.position.offset;
         let mut has_passed = |offset: u64| {
             followed.due = followed.due.into_iter().chain((offset > reached).then_some(offset)).min();
             offset <= reached
@@ -207,7 +209,7 @@ impl Follower<'_> {
         for column in &source.shape.columns {
             let is_fed = member.columns.iter().any(|fed| hop.is_fed_by(fed, column));
             if let Some((_, offset)) = column.dropped.as_ref().filter(|_| is_fed)
-                && (is_new || source.shape.key.is_empty() || has_passed(*offset))
+                && (is_new || (source.shape.key.is_empty() && member.kind.is_condensed()) || has_passed(*offset))
             {
                 let ended = rest.columns.extract_if(.., |fed| hop.is_fed_by(fed, column));
                 let drops = ended

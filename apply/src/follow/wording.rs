@@ -52,10 +52,20 @@ impl Hop<'_> {
         self.rename_targets(&before, &mut reworded);
         for column in self.added().filter(|_| before.all_columns) {
             let target = self.carry(&column.name);
-            for (at, taken) in
-                reworded.columns.iter_mut().enumerate().filter(|(_, taken)| taken.target.eq_ignore_ascii_case(&target))
+            // What is computed under its name hides it, as it would have from the start.
+            if let Some(mask) = reworded
+                .columns
+                .iter()
+                .find(|had| had.kind == ColumnKind::Computed && had.target.eq_ignore_ascii_case(&target))
             {
-                taken.target = self.aside(&target, at);
+                reworded.masks.insert(mask.target.clone(), column.name.clone());
+                continue;
+            }
+            let image = (member.kind == TargetKind::Audit).then(|| self.carry_image(&column.name));
+            for (at, taken) in reworded.columns.iter_mut().enumerate() {
+                if let Some(name) = image.iter().chain([&target]).find(|name| taken.target.eq_ignore_ascii_case(name)) {
+                    taken.target = self.aside(name, at);
+                }
             }
             reworded.columns.push(MemberColumn {
                 target,
@@ -63,15 +73,12 @@ impl Hop<'_> {
                 expression: quote(&column.name),
                 is_key: false,
             });
-            if member.kind == TargetKind::Audit {
-                let image = before_image(self.prefix, &column.name, self.from);
-                reworded.columns.push(MemberColumn {
-                    target: self.carry(&image),
-                    kind: ColumnKind::Before,
-                    expression: quote(&image),
-                    is_key: false,
-                });
-            }
+            reworded.columns.extend(image.map(|target| MemberColumn {
+                target,
+                kind: ColumnKind::Before,
+                expression: quote(&before_image(self.prefix, &column.name, self.from)),
+                is_key: false,
+            }));
         }
         for (was, now) in before.columns.iter().zip(&reworded.columns) {
             for (old, new) in [(&before.types, &mut reworded.types), (&before.masks, &mut reworded.masks)] {
@@ -118,6 +125,10 @@ impl Hop<'_> {
         carry_name(name, self.from, self.to)
     }
 
+    pub fn carry_image(&self, name: &str) -> String {
+        self.carry(&before_image(self.prefix, name, self.from))
+    }
+
     /// The name for a target column that must make way.
     pub fn aside(&self, name: &str, number: usize) -> String {
         shorten(&format!("{name}{}", self.to.fold(&format!("_old{number}"))), self.to.capabilities().name_bytes)
@@ -137,14 +148,14 @@ impl Hop<'_> {
     /// A target column that has its source's name gets the new one, if that is free.
     fn rename_targets(&self, before: &Member, reworded: &mut Member) {
         let wish = |column: &MemberColumn| {
-            let stands_for = |was: &ShapeColumn| {
-                (column.kind != ColumnKind::Before && self.is_fed_by(column, was))
-                    || before.masks.get(&column.target) == Some(&was.name)
-            };
+            let stands_for =
+                |was: &ShapeColumn| self.is_fed_by(column, was) || before.masks.get(&column.target) == Some(&was.name);
+            let carry =
+                |name| if column.kind == ColumnKind::Before { self.carry_image(name) } else { self.carry(name) };
             let renamed = self
                 .pairs()
-                .find(|(was, now)| now.dropped.is_none() && stands_for(was) && column.target == self.carry(&was.name));
-            renamed.map_or(column.target.clone(), |(_, now)| self.carry(&now.name))
+                .find(|(was, now)| now.dropped.is_none() && stands_for(was) && column.target == carry(&was.name));
+            renamed.map_or(column.target.clone(), |(_, now)| carry(&now.name))
         };
         let wishes: Vec<_> = before.columns.iter().map(wish).collect();
         let is_dropped =

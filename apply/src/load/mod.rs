@@ -77,6 +77,8 @@ impl<'a> Loader<'a> {
     ) -> Result<Option<Self>> {
         let new = (0..members.list.len()).filter(|&place| members.list[place].definition.state == MemberState::New);
         let (mut starting, mut whole, mut holes) = (Vec::new(), Vec::new(), Vec::new());
+        // A replica's rows never replace the master's. After a gap it is the replica that is brought into line.
+        let feeds_master = |place: usize| members.topology.is_read_back[place] && !attempt.set.is_from_master;
         for place in new.clone() {
             let member = &members.list[place];
             let continuity = member
@@ -88,10 +90,19 @@ impl<'a> Loader<'a> {
                 })
                 .transpose()?;
             holes.extend((continuity == Some(Continuity::Broken)).then_some(place));
-            if continuity == Some(Continuity::Whole) { &mut whole } else { &mut starting }.push(place);
+            let intact =
+                copies.get(&member.target.name).filter(|copy| feeds_master(place) && copy.loaded && !copy.has_gap);
+            if continuity == Some(Continuity::Whole)
+                || intact.map(|copy| can_replay(place, copy)).transpose()? == Some(true)
+            {
+                &mut whole
+            } else {
+                &mut starting
+            }
+            .push(place);
         }
         let (kept, copied): (Vec<_>, Vec<_>) =
-            starting.into_iter().partition(|&place| members.list[place].definition.skips_load());
+            starting.into_iter().partition(|&place| members.list[place].definition.skips_load() || feeds_master(place));
         // Rows that are only ever added cannot be taken back, and statements are promised the load's transaction.
         let is_for_good = |place: &usize| {
             holes.contains(place)
@@ -118,8 +129,7 @@ impl<'a> Loader<'a> {
             let (member, copy) = (&members.list[place], copies.get(&members.list[place].target.name));
             let is_captured = member.definition.is_captured();
             if is_captured && member.registration().refresh_disabled {
-                let cause = format!("{} needs a load, and its DISABLE_REFRESH forbids one", member.definition.source);
-                return Err(Error::setup(cause, "set that column of IBMSNAP_REGISTER to 0").about(&member.target.name));
+                return Err(registration::refresh_forbidden(&member.definition.source).about(&member.target.name));
             }
             let kind = member.definition.kind;
             let keeps = is_captured
@@ -360,13 +370,20 @@ impl<'a> Loader<'a> {
     /// A load mends what was put aside. In a pair it may also have crossed changes from the other site.
     fn clearings(&self) -> Vec<Sql> {
         let (schema, set) = (Schema::asn(self.attempt.target.dialect()), &self.attempt.set.id);
-        let of_member = |&place: &usize| {
-            let table = &self.members.list[place].target.name;
-            let crossing = self.members.topology.is_read_back[place]
-                .then(|| Conflict::whole_table(table).insert(&schema, set, false));
-            [rejected::clear(&schema, set, table, Position::LAST)].into_iter().chain(crossing)
+        let (list, mut statements) = (&self.members.list, Vec::new());
+        let is_mended = |place: &&usize| list[**place].definition.kind.is_condensed();
+        statements.extend(
+            self.copied
+                .iter()
+                .filter(is_mended)
+                .map(|&place| rejected::clear(&schema, set, &list[place].target.name, Position::LAST)),
+        );
+        let may_differ = |place: &&usize| {
+            self.members.topology.is_read_back[**place] && !list[**place].definition.existing.is_taken()
         };
-        self.copied.iter().flat_map(of_member).collect()
+        let crossing = |&place: &usize| Conflict::whole_table(&list[place].target.name).insert(&schema, set, false);
+        statements.extend(self.copied.iter().chain(&self.kept).filter(may_differ).map(crossing));
+        statements
     }
 
     /// Whether no captured member but these has a place in the stream.

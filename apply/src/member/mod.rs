@@ -25,7 +25,7 @@ pub use origin::Origin;
 pub use projection::{Stretch, Trailer};
 pub use records::{decode_cell, encode_value};
 pub use selection::{Selection, first_uncovered, stands_for};
-pub use set::{Members, refuse_rows, refuse_same_table, select_all};
+pub use set::{Members, refuse_rows, refuse_same_table, select_all, select_registered};
 pub use stamp::{Moment, Values};
 
 use crate::plan::Layout;

@@ -93,6 +93,19 @@ impl Origin {
         Ok(())
     }
 
+    /// Whether the member's column carries a dropped one, or its before-image.
+    pub fn is_dropped(&self, column: &MemberColumn) -> bool {
+        matches!(column.kind, ColumnKind::After | ColumnKind::Before) && self.dropped_in(&column.expression).is_some()
+    }
+
+    /// The last name of a dropped column that the text reads.
+    pub(super) fn dropped_in(&self, text: &str) -> Option<&str> {
+        let columns = self.shape.iter().flat_map(|shape| &shape.columns);
+        columns
+            .filter(|column| text.contains(&quote(&column.name)[1..]))
+            .find_map(|column| Some(&column.dropped.as_ref()?.0[..]))
+    }
+
     /// Whether it has columns that only the CD table still has.
     pub fn has_dropped(&self) -> bool {
         self.shape.as_ref().is_some_and(|shape| {

@@ -71,7 +71,7 @@ impl Member {
         let removable = Some(removable).filter(|condition| !condition.is_empty());
         let layout = &mut self.layout;
         layout.may_hold_rows |= keeps;
-        layout.is_shared = is_shared && self.definition.on_conflict.is_none();
+        layout.is_shared = is_shared;
         layout.reads_ledgers = keeps || is_named;
         layout.into.guard =
             removable.clone().filter(|_| (layout.may_lack_rows || layout.is_shared) && !layout.into.is_keyless());

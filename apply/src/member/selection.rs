@@ -147,6 +147,12 @@ impl Selection {
                 "give it a --key, and no filter but a plain --where",
             ));
         }
+        if member.is_shared && member.on_conflict.is_some() {
+            return Err(Error::setup(
+                "a rule for conflicts would let one source change another's rows",
+                "keep the keys apart, as with --compute site=1 --key site,id, and leave out --on-conflict",
+            ));
+        }
         selection.refuse_unregistered()?;
         selection.refuse_unrecorded()?;
         Ok(selection)
@@ -279,6 +285,10 @@ fn try_condition(
     written: &Expression,
 ) -> Result<()> {
     let refusal = |error: Error| {
+        if let Some(name) = origin.dropped_in(&written.text()).filter(|_| error.is_lasting()) {
+            let cause = format!("a filter or a computed column reads {}.{name}, which was dropped", origin.named.name);
+            return Error::setup(cause, "change it with `capply member alter`");
+        }
         let remedy = format!("write it in {}'s SQL, on the columns of {}", origin.dialect.name(), origin.named.name);
         if error.is_lasting() {
             error.context(format_args!("the source refuses {}", written.text())).fix(remedy)

@@ -47,6 +47,15 @@ pub fn select_all(
     to: &dyn Dialect,
 ) -> Result<Vec<Selection>> {
     let registrations = Registrations::read(source, schema)?;
+    select_registered(source, (set, &registrations), definitions, to)
+}
+
+pub fn select_registered(
+    source: &mut dyn Session,
+    (set, registrations): (&Set, &Registrations),
+    definitions: &[subscription::Member],
+    to: &dyn Dialect,
+) -> Result<Vec<Selection>> {
     let tables = source.describe(&definitions.iter().map(|member| member.source.clone()).collect_vec())?;
     source.execute_all(source.dialect().use_own_names())?;
     let mut select = |definition: &subscription::Member, table: Option<_>| {
@@ -57,7 +66,9 @@ pub fn select_all(
         }
         let known = registrations.ours(name).filter(|_| definition.is_captured());
         let table = match (table, known) {
-            (None, Some(known)) if known.shape.dropped_by.is_some() => dropped_table(source, known)?,
+            (table, Some(known)) if known.shape.dropped_by.is_some_and(|offset| table.is_none() || offset == 0) => {
+                dropped_table(source, known)?
+            }
             (table, _) => table,
         };
         let table = table.ok_or_else(|| unfollowed(known, name, "it was dropped or renamed"))?;
@@ -65,7 +76,7 @@ pub fn select_all(
             let origin = Origin::refresh_only(source, table)?;
             return Selection::new(source, origin, definition, to);
         }
-        let mut origin = Origin::captured(source, table, &registrations)?;
+        let mut origin = Origin::captured(source, table, registrations)?;
         let name = &origin.table.name;
         let registration = origin.registration.as_ref().ok_or_else(|| match definition.state {
             MemberState::New => Error::setup(

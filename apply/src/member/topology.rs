@@ -85,9 +85,21 @@ impl Topology {
     }
 }
 
+/// Conflicts are settled while both sets of a pair are caught up.
+pub fn refuse_timing(set: &Set) -> Result<()> {
+    if set.timing.is_continuous() {
+        return Ok(());
+    }
+    Err(Error::setup(
+        format!("set {} cannot be two-way and run at intervals or events", set.id),
+        "let it run continuously",
+    ))
+}
+
 impl Member {
     /// Refuses what two sites could not be brought to agree on.
     pub(super) fn check_two_way(&self, set: &Set) -> Result<()> {
+        refuse_timing(set)?;
         let (definition, selection) = (&self.definition, &self.selection);
         let is_as_it_is = definition.kind == TargetKind::Copy
             && !selection.is_filtered()

@@ -114,10 +114,12 @@ impl<'a> Referee<'a> {
                     (self.rules[change.member].as_ref().expect("its rows were read"), table.sides(&step));
                 let outcome =
                     if table.has_result(&step) && (operation == Operation::Delete || !matches!(rule, Rule::Add(_))) {
-                        Outcome::Same
+                        Ok(Outcome::Same)
                     } else {
-                        rule.decide(db, table.member, &sides, piece.commit_time(change))?
+                        rule.try_decide(db, table.member, &sides, piece.commit_time(change))?
                     };
+                let (outcome, failure) =
+                    outcome.map_or_else(|error| (Outcome::Reject, Some(error)), |outcome| (outcome, None));
                 let (place, name) = (piece.place(change).unwrap_or_default(), &table.member.target.name);
                 let conflict = Conflict {
                     table: name,
@@ -130,13 +132,17 @@ impl<'a> Referee<'a> {
                 };
                 let record = conflict.insert(&schema, &self.members.set, is_settled());
                 if matches!(outcome, Outcome::Reject) {
-                    let error = Error::new(ErrorKind::Refused, "conflict: the target's row is not what the source had");
+                    let error = failure.map_or_else(
+                        || Error::new(ErrorKind::Refused, "conflict: the target's row is not what the source had"),
+                        |error| error.context("the rule for conflicts fails"),
+                    );
+                    let error = error.fix("make the row as the source had it");
                     judged.refusal.get_or_insert_with(|| {
                         (
                             *change,
                             table.member.fault(
-                                error.fix("make the row as the source had it"),
-                                |at| sides.key.0[at].1.to_string(),
+                                error,
+                                |at| sides.key.0.get(at).map(|(_, value)| value.to_string()).unwrap_or_default(),
                                 None,
                             ),
                         )

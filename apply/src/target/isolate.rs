@@ -88,9 +88,10 @@ impl Target<'_> {
         // The row is not at fault if another Apply has written it meanwhile.
         self.move_to(self.position)?;
         self.undo()?;
-        Ok(self
-            .members
-            .offer_skip(self.word(piece, change, setback), piece.commit(&change).filter(|_| !self.is_beside)))
+        Ok(self.members.offer_skip(
+            self.word(piece, change, setback),
+            piece.commit(&change).filter(|_| !self.is_beside || self.is_lane),
+        ))
     }
 
     fn word(&mut self, piece: &Piece, change: Change, setback: Setback) -> Error {

@@ -34,6 +34,8 @@ pub struct Target<'a> {
     next: Option<Checkpoint>,
     /// Somebody else moves the position, and this only holds it still while it commits.
     is_beside: bool,
+    /// It writes a share of the set's cycles.
+    is_lane: bool,
     /// The open transaction holds work that a failed write must not undo.
     has_work: bool,
     has_savepoint: bool,
@@ -59,6 +61,7 @@ impl<'a> Target<'a> {
             position,
             next: None,
             is_beside: false,
+            is_lane: false,
             has_work: false,
             has_savepoint: false,
             reworked: BTreeMap::new(),
@@ -69,6 +72,14 @@ impl<'a> Target<'a> {
     /// For writing beside the set's own cycles.
     pub fn beside(db: Box<dyn Session>, members: &'a Members, fence: &Fence) -> Self {
         Self { is_beside: true, ..Self::new(db, members, fence, Checkpoint::default()) }
+    }
+
+    pub fn lane(db: Box<dyn Session>, members: &'a Members, fence: &Fence) -> Self {
+        Self { is_lane: true, ..Self::beside(db, members, fence) }
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.has_work
     }
 
     pub fn db(&mut self) -> &mut dyn Session {

@@ -3,9 +3,10 @@
 //! Their keys are watched. A newer change to one ends the entry's chance of a retry, in that change's own transaction.
 
 use crate::feed::{Change, Piece, Verdict};
-use crate::member::{Members, encode_value};
+use crate::member::{Members, decode_cell, encode_value};
 use capply_sql::control::Schema;
 use capply_sql::control::rejected::{self, Entry, Place, Status};
+use capply_sql::control::unit::Unit;
 use capply_sql::data::{Batch, Cell, Field, Operation, Position, Record};
 use capply_sql::engine::{Destination, Image, Session, Sql, Step, Write};
 use capply_sql::{Error, ErrorKind, Result};
@@ -140,14 +141,20 @@ impl<'a> Rejections<'a> {
                 statements.push(rejected::clear(&self.schema, &members.set, &into.table, place.0));
             }
             let images: &[_] = match change.operation {
-                _ if self.watched.is_empty() || into.is_keyless() => continue,
+                _ if self.watched.is_empty() || !members.list[change.member].definition.kind.is_condensed() => continue,
+                // Without a key, a row that arrives is one more.
+                Operation::Insert | Operation::Truncate if into.is_keyless() => continue,
                 Operation::Insert => &[Image::New],
-                Operation::Update => &[Image::Old, Image::New],
+                Operation::Update if !into.is_keyless() => &[Image::Old, Image::New],
                 _ => &[Image::Old],
             };
             let (batch, row) = (&piece.batches[change.member], change.row as usize);
+            // An update may have found no row, and a rule may have kept part of the target's.
+            let is_decisive = !into.is_keyless()
+                && members.list[change.member].definition.on_conflict.is_none()
+                && !(change.operation == Operation::Update && members.layouts[change.member].may_lack_rows);
             for &image in images {
-                let hash = self.watched.hasher().hash_one((change.member, batch.framed(row, into.key_cells(image))));
+                let hash = self.hash(change.member, (batch, row), into.key_cells(image).start);
                 for (older, is_alone) in self
                     .watched
                     .get_mut(&hash)
@@ -160,7 +167,7 @@ impl<'a> Rejections<'a> {
                         &members.set,
                         &into.table,
                         older,
-                        is_alone && is_whole,
+                        is_alone && is_whole && is_decisive,
                     ));
                 }
             }
@@ -175,7 +182,9 @@ impl<'a> Rejections<'a> {
     pub fn piece(&self, entries: &[Entry]) -> Result<Piece> {
         let mut piece = Piece { has_unsent: true, ..Piece::empty(self.members) };
         for entry in entries.iter().filter(|entry| entry.status == Status::Open) {
-            let Some(place) = self.member_of(entry) else { continue };
+            let place = self.member_of(entry).ok_or_else(|| {
+                Error::new(ErrorKind::Refused, format!("{} is disabled, or yet to be loaded", entry.table))
+            })?;
             let (member, into) = (&self.members.list[place], &self.members.layouts[place].into);
             let (batch, old_fields) = (&mut piece.batches[place], &into.fields[..member.old_cells().len()]);
             if batch.is_empty() {
@@ -219,6 +228,7 @@ impl<'a> Rejections<'a> {
             );
             piece.changes[first..].iter_mut().for_each(|change| change.place = piece.places.len() as u32);
             piece.places.push(entry.place);
+            piece.units.extend(entry.commit_time.map(|time| (entry.place.0, Unit { time, ..Unit::default() })));
         }
         Ok(piece)
     }
@@ -227,9 +237,21 @@ impl<'a> Rejections<'a> {
         self.members.list.iter().position(|member| member.target.name == entry.table)
     }
 
+    /// Of a key's values, since one value can be spelled in several ways.
+    fn hash(&self, member: usize, (batch, row): (&Batch, usize), first: usize) -> u64 {
+        let value = |(field, cell)| {
+            decode_cell(self.schema.dialect(), batch.cell(row, cell), field).map(|value| value.to_string())
+        };
+        self.watched
+            .hasher()
+            .hash_one((member, self.members.list[member].key_fields().iter().zip(first..).map(value).collect_vec()))
+    }
+
     /// A key that the target cannot take cannot be changed there either.
     fn watch(&mut self, entry: &Entry) {
-        let Some(place) = self.member_of(entry).filter(|&place| !self.members.layouts[place].into.is_keyless()) else {
+        let Some(place) =
+            self.member_of(entry).filter(|&place| self.members.list[place].definition.kind.is_condensed())
+        else {
             return;
         };
         let fields = self.members.list[place].key_fields();
@@ -238,9 +260,11 @@ impl<'a> Rejections<'a> {
             fields.iter().try_for_each(|field| {
                 encode_value(self.schema.dialect(), Some(record.get(&field.column.name)?), field, &mut key).ok()
             })?;
-            Some(self.watched.hasher().hash_one((place, key.framed(0, 0..fields.len()))))
+            Some(self.hash(place, (&key, 0), 0))
         };
-        let hashes = [&entry.old, &entry.new].into_iter().filter_map(hash).dedup().collect_vec();
+        let has_key = !self.members.layouts[place].into.is_keyless();
+        let hashes =
+            has_key.then_some(&entry.old).into_iter().chain([&entry.new]).filter_map(hash).dedup().collect_vec();
         hashes.iter().for_each(|&hash| self.watched.entry(hash).or_default().push((entry.place, hashes.len() == 1)));
     }
 }

@@ -147,7 +147,27 @@ impl Rule {
         Ok(())
     }
 
-    pub fn decide(
+    /// A value on which the rule fails, as by overflow, leaves the transaction whole.
+    pub fn try_decide(
+        &self,
+        db: &mut dyn Session,
+        member: &Member,
+        sides: &Sides,
+        committed: Option<Timestamp>,
+    ) -> Result<Result<Outcome>> {
+        if !matches!(self, Self::Add(_) | Self::Condition(_)) {
+            return self.decide(db, member, sides, committed).map(Ok);
+        }
+        db.execute("SAVEPOINT attempt")?;
+        match self.decide(db, member, sides, committed) {
+            Err(error) if error.is_about_a_row() => {
+                db.execute_all(["ROLLBACK TO attempt", "RELEASE attempt"]).map(|()| Err(error))
+            }
+            outcome => outcome.and_then(|outcome| db.execute("RELEASE attempt").map(|_| Ok(outcome))),
+        }
+    }
+
+    fn decide(
         &self,
         db: &mut dyn Session,
         member: &Member,

@@ -30,6 +30,9 @@ pub fn own_copies(
                 }
                 if is_enabled {
                     own.insert(copy.table.clone(), copy);
+                } else if member.is_some_and(|member| member.kind.is_history()) {
+                    // Its record says that it has a hole, and keeps what was put aside for it.
+                    target.execute(progress::mark_gap(&Schema::asn(target.dialect()), &set.id, Some(&copy.table)))?;
                 } else {
                     target.commit_all(copy.forget(&Schema::asn(target.dialect())))?;
                     progress::drop_ledgers(target, &set.id, member.is_none().then_some(&copy.table).into_iter())?;

@@ -35,7 +35,9 @@ pub fn method_for(
             }
         },
         Address::Sqlite(_) => Box::new(sqlite::Triggers::new(schema)),
-        Address::Odbc(_) => db.require(Role::Source).map(|()| Box::new(db2::Triggers::new(schema)))?,
+        Address::Odbc(_) | Address::Files(_) => {
+            db.require(Role::Source).map(|()| Box::new(db2::Triggers::new(schema)))?
+        }
     })
 }
 

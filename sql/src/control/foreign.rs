@@ -34,7 +34,7 @@ pub struct Entry {
     pub newest: Option<Position>,
     /// Its own, or else the global row's.
     pub progress: Option<Progress>,
-    refresh_disabled: bool,
+    pub(super) refresh_disabled: bool,
     pub problem: Option<Error>,
     pub habits: Habits,
 }

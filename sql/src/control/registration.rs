@@ -64,6 +64,20 @@ impl Registrations {
         self.ours.get(table)
     }
 
+    pub fn forbids_refresh(&self, table: &TableName) -> bool {
+        self.ours(table).is_some_and(|source| source.refresh_disabled)
+            || self.foreign.iter().any(|entry| entry.table == *table && entry.refresh_disabled)
+    }
+
+    /// Has the stopped ones count as dropped, so that their CD tables can be read to the end.
+    pub fn retire_stopped<'a>(&mut self, tables: impl Iterator<Item = &'a TableName>) {
+        for table in tables {
+            if let Some(source) = self.ours.get_mut(table).filter(|source| source.problem.is_some()) {
+                (source.problem, source.shape.dropped_by) = (None, Some(0));
+            }
+        }
+    }
+
     pub fn with_version(&self, version: i64) -> Option<&Registration> {
         self.ours.values().find(|source| source.id == version >> VERSION_BITS)
     }
@@ -77,6 +91,13 @@ impl Registrations {
 /// The error for a table whose changes can no longer be followed.
 pub fn changed(table: &TableName, how: &str) -> Error {
     Error::gap(format_args!("{table} changed: {how}"), format!("run `capply reconcile SET {}`", table.shell_word()))
+}
+
+pub fn refresh_forbidden(table: &TableName) -> Error {
+    Error::setup(
+        format!("{table} would be loaded, and its DISABLE_REFRESH forbids that"),
+        "set that column of IBMSNAP_REGISTER to 0",
+    )
 }
 
 /// Puts a set's name into the remedy of `changed`, which Capture words for all sets.

@@ -137,6 +137,36 @@ pub fn each_page(
     }
 }
 
+/// Gives a table's entries its new name, and those of its columns. In the caller's transaction.
+pub fn rename(
+    db: &mut dyn Session,
+    set: &SetId,
+    [old, new]: [&TableName; 2],
+    columns: &[(String, String)],
+) -> Result<()> {
+    let schema = Schema::asn(db.dialect());
+    let reword = |Record(values): &Record| {
+        let name_now = |name: &String| columns.iter().find(|(was, _)| was == name).map_or(name, |(_, now)| now).clone();
+        Record(values.iter().map(|(name, value)| (name_now(name), value.clone())).collect()).to_json()
+    };
+    let update = |Entry { place, operation, key, new, old: before, .. }: &Entry| {
+        let update = "UPDATE ASN.CAPPLY_REJECTED SET KEY_VALUES = ?, NEW_VALUES = ?, OLD_VALUES = ? WHERE COMMITSEQ = ? AND INTENTSEQ = ? AND OPERATION = ? AND";
+        set.restrict_to(
+            &schema,
+            old,
+            sql!(update, reword(key), reword(new), reword(before), place.0, place.1, operation.code()),
+        )
+    };
+    if !columns.is_empty() {
+        each_page(db, set, None, &mut |db, entries| {
+            db.execute_all(entries.iter().filter(|entry| entry.table == *old).map(update))
+        })?;
+    }
+    db.execute_all((old != new).then(|| {
+        set.restrict_to(&schema, old, sql!("UPDATE ASN.CAPPLY_REJECTED SET TARGET_TABLE = ? WHERE", &new.name))
+    }))
+}
+
 pub fn any_open(db: &mut dyn Session, set: &SetId) -> Result<bool> {
     let mut query =
         set.restrict(&Schema::asn(db.dialect()), sql!("SELECT 1 FROM ASN.CAPPLY_REJECTED WHERE STATUS = 'open' AND"));

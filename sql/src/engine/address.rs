@@ -1,4 +1,4 @@
-use super::{Dialect, Session, odbc, postgres, sqlite};
+use super::{Dialect, Session, files, odbc, postgres, sqlite};
 use crate::{Error, Result, Stop};
 use std::fmt;
 
@@ -8,6 +8,7 @@ pub enum Address {
     Postgres(postgres::Address),
     Sqlite(sqlite::Address),
     Odbc(odbc::Address),
+    Files(files::Address),
 }
 
 impl Address {
@@ -16,11 +17,12 @@ impl Address {
         match scheme.to_ascii_lowercase().as_str() {
             "postgres" | "postgresql" => postgres::Address::parse(url, &postgres::CONVENTIONS).map(Self::Postgres),
             "sqlite" => sqlite::Address::parse(rest).map(Self::Sqlite),
+            "file" => files::Address::parse(rest).map(Self::Files),
             "db2" => odbc::Address::parse_db2(url).map(Self::Odbc),
             "odbc" => odbc::Address::parse_odbc(rest).map(Self::Odbc),
             _ => Err(Error::usage(
                 "a URL names no engine that capply knows",
-                "write postgres://USER@HOST:PORT/DATABASE, db2://USER@HOST:PORT/DATABASE, sqlite:FILE or odbc:STRING",
+                "write postgres://USER@HOST:PORT/DATABASE, db2://USER@HOST:PORT/DATABASE, sqlite:FILE, odbc:STRING or file:DIR",
             )),
         }
     }
@@ -29,19 +31,21 @@ impl Address {
         Ok(match self {
             Self::Postgres(address) => Box::new(postgres::Postgres::connect(address, label, stop)?),
             Self::Sqlite(address) => Box::new(sqlite::Sqlite::open(address, stop)?),
+            Self::Files(address) => Box::new(files::Files::open(address, stop)?),
             Self::Odbc(address) => Box::new(odbc::Odbc::connect(address, label, stop)?),
         })
     }
 
     /// Of other ODBC databases, only enough is known to write them.
     pub fn can_be_source(&self) -> bool {
-        !matches!(self, Self::Odbc(address) if !address.is_db2)
+        !matches!(self, Self::Odbc(address) if !address.is_db2) && !matches!(self, Self::Files(_))
     }
 
     pub fn dialect(&self) -> &'static dyn Dialect {
         match self {
             Self::Postgres(_) => &postgres::PostgresDialect,
             Self::Sqlite(_) => &sqlite::SqliteDialect,
+            Self::Files(_) => &files::FilesDialect,
             Self::Odbc(address) => odbc::Odbc::dialect_of(address),
         }
     }
@@ -51,13 +55,16 @@ impl Address {
         match self {
             Self::Postgres(_) | Self::Odbc(_) => Ok(false),
             Self::Sqlite(address) => address.create(),
+            Self::Files(address) => address.create(),
         }
     }
 
     /// Takes back a `create` that returned true.
     pub fn uncreate(&self) {
-        if let Self::Sqlite(address) = self {
-            address.delete();
+        match self {
+            Self::Sqlite(address) => address.delete(),
+            Self::Files(address) => address.delete(),
+            _ => {}
         }
     }
 
@@ -65,6 +72,7 @@ impl Address {
         match self {
             Self::Postgres(address) => address.database.clone(),
             Self::Sqlite(address) => address.stem(),
+            Self::Files(address) => address.stem(),
             Self::Odbc(address) => address.database(),
         }
     }
@@ -74,6 +82,7 @@ impl Address {
         match self {
             Self::Postgres(address) => address.place(),
             Self::Odbc(address) => address.place(),
+            Self::Files(address) => address.place(),
             Self::Sqlite(address) => address.to_string(),
         }
     }
@@ -82,6 +91,7 @@ impl Address {
         match self {
             Self::Postgres(address) => address.url_with_password(),
             Self::Odbc(address) => address.url_with_password(),
+            Self::Files(address) => address.to_string(),
             Self::Sqlite(address) => address.to_string(),
         }
     }
@@ -93,6 +103,7 @@ impl fmt::Display for Address {
             Self::Postgres(address) => address.fmt(f),
             Self::Sqlite(address) => address.fmt(f),
             Self::Odbc(address) => address.fmt(f),
+            Self::Files(address) => address.fmt(f),
         }
     }
 }

@@ -208,6 +208,11 @@ pub trait Dialect: Sync {
         aside.chain(pairs().map(|(at, (_, new))| self.rename_column(table, &spare(at), new))).collect()
     }
 
+    /// Gives a row if the table has one.
+    fn any_row(&self, table: &Table) -> Sql {
+        format!("SELECT 1 FROM {} {}", self.own_rows(&table.name, table.partitioned), self.first_rows(1)).into()
+    }
+
     /// Creates the table with its columns and, if `key` has any columns, that primary key.
     fn create_table(&self, table: &Table, key: &[String]) -> String {
         let define = |column: &Column| {

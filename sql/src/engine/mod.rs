@@ -2,6 +2,7 @@
 
 mod address;
 mod dialect;
+mod files;
 mod net;
 pub mod odbc;
 pub mod postgres;

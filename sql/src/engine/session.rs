@@ -246,8 +246,7 @@ impl dyn Session + '_ {
     }
 
     pub fn has_rows(&mut self, table: &Table) -> Result<bool> {
-        let rows = self.dialect().own_rows(&table.name, table.partitioned);
-        self.exists(format!("SELECT 1 FROM {rows} {}", self.dialect().first_rows(1)))
+        self.exists(self.dialect().any_row(table))
     }
 
     /// Fails with the first thing that the server lacks for the role.

@@ -266,6 +266,11 @@ impl Member {
         self.existing.is_taken() || !self.kind.is_complete()
     }
 
+    /// Whether a load cannot make up for a change that it has missed.
+    pub fn holds_more_than_its_source(&self) -> bool {
+        self.kind.is_history() || self.filters.keep_rows()
+    }
+
     /// Whether the set waits for the user to load it.
     pub fn is_awaited(&self) -> bool {
         self.state == MemberState::New && self.existing == Existing::Filling

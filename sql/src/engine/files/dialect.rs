@@ -1,7 +1,7 @@
 //! The SQL is that of the folder's SQLite database. The types are PostgreSQL's names, for the files' readers.
 
 use super::format;
-use crate::data::{Batch, Column, Encoding, Field, Index, Kind, Misfit, TableName, Value};
+use crate::data::{Batch, Column, Encoding, Field, Index, Kind, Misfit, Table, TableName, Value};
 use crate::engine::sqlite::SqliteDialect as State;
 use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql, Usage};
 
@@ -92,6 +92,10 @@ impl Dialect for FilesDialect {
 
     fn own_rows(&self, table: &TableName, partitioned: bool) -> String {
         State.own_rows(table, partitioned)
+    }
+
+    fn any_row(&self, table: &Table) -> Sql {
+        crate::sql!("SELECT 1 FROM CAPPLY_FILE WHERE NAME = ?", &table.name.name)
     }
 
     fn truncate(&self, table: &TableName) -> String {
