@@ -2,9 +2,12 @@
 
 mod cli;
 mod command;
+mod console;
 mod context;
 mod define;
+mod http;
 mod observe;
+mod orders;
 mod output;
 
 use capply_sql::ErrorKind;
@@ -27,7 +30,7 @@ fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
-    output::start_log();
+    output::start_log(arguments.log_format == "json");
     match command::run(arguments) {
         Ok(command::Outcome::Done) => ExitCode::SUCCESS,
         Ok(command::Outcome::Unhealthy) => ExitCode::from(3),

@@ -1,13 +1,15 @@
 //! Results go to standard output; the log, progress bars and errors to standard error.
 
 use capply_apply::LoadProgress;
-use capply_sql::Error;
 use capply_sql::control::subscription::SetId;
+use capply_sql::{Code, Error};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, OnceLock};
+
+static LOGS_JSON: OnceLock<bool> = OnceLock::new();
 
 static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
@@ -27,11 +29,19 @@ pub fn say_table<Row: IntoIterator<Item = String>>(header: &[&str], rows: impl I
 }
 
 pub fn complain(error: &Error) {
-    warn(&format!("error: {error}\n"));
+    let (code, remedy) = (Code::of(error), error.remedy().map(|remedy| format!("fix: {remedy}\n")).unwrap_or_default());
+    match LOGS_JSON.get() {
+        Some(true) => code.log(without_passwords(&error.to_string())),
+        _ => warn(&format!("error: {} [{code}]\n{remedy}", error.cause())),
+    }
 }
 
-/// Writes to standard error. A message may repeat a URL that was given in the wrong place.
 pub fn warn(message: &str) {
+    std::io::stderr().write_all(without_passwords(message).as_bytes()).ok();
+}
+
+/// A message may repeat a URL that was given in the wrong place.
+fn without_passwords(message: &str) -> String {
     let hide_login = |word: &str| match word.split_once("://").zip(word.rsplit_once('@')) {
         Some(((scheme, rest), (_, place)))
             if rest.split('@').next().is_some_and(|login| login.contains(':') && !login.ends_with("PASSWORD")) =>
@@ -45,12 +55,12 @@ pub fn warn(message: &str) {
             Some(at) => format!("{}...{}", &word[..at], &word[word.trim_end().len()..]),
             None => word,
         };
-    let hidden: String = message.split_inclusive(char::is_whitespace).map(hide_login).map(hide_option).collect();
-    std::io::stderr().write_all(hidden.as_bytes()).ok();
+    message.split_inclusive(char::is_whitespace).map(hide_login).map(hide_option).collect()
 }
 
-pub fn start_log() {
-    tracing_subscriber::fmt().with_target(false).with_writer(|| BesideBars).init();
+pub fn start_log(as_json: bool) {
+    let log = tracing_subscriber::fmt().with_target(false).with_writer(|| BesideBars);
+    if *LOGS_JSON.get_or_init(|| as_json) { log.json().flatten_event(true).init() } else { log.init() }
 }
 
 struct BesideBars;

@@ -164,6 +164,7 @@ impl<'a> Attempt<'a> {
         let (schema, defined) = (Schema::asn(self.control.dialect()), outline(&opened.members));
         let (mut next_look, mut next_survey, mut target) =
             (Instant::now(), Instant::now(), Link::new(&self.target, &self.lease.label()));
+        let mut gauge = report::LoadGauge::default();
         let watch_members = |db: &mut dyn Session, source: &mut Link| {
             if self.target.dialect().writes_files() && self.loaded.lock().expect("no holder panics").is_none() {
                 target.with(|files| files.publish(false))?;
@@ -174,6 +175,10 @@ impl<'a> Attempt<'a> {
             {
                 source
                     .with(|source| Log::of(self.set, (source, &self.schema), db).report("running", (done, expected)))?;
+            }
+            // A load holds the only write lock of such a target.
+            if !(self.target.dialect().capabilities().single_writer && self.target.name == self.control.name) {
+                loaded.map(|progress| gauge.report(db, self.set, progress)).transpose()?;
             }
             if started >= next_look {
                 let members = subscription::members_with_columns(db, &schema, &self.set.id)?;

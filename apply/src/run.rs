@@ -6,10 +6,10 @@ use crate::schedule::Options;
 use crate::timing::{Occasion, Timer};
 use capply_sql::control::lease::Lease;
 use capply_sql::control::subscription::{Activation, Set};
-use capply_sql::control::trace::Level;
+
 use capply_sql::control::{Schema, problem, registration};
 use capply_sql::engine::Session;
-use capply_sql::{Error, ErrorKind, Link, Result, Stop, sql};
+use capply_sql::{Code, Error, ErrorKind, Link, Result, Stop, sql};
 use jiff::Timestamp;
 use std::time::{Duration, Instant};
 
@@ -77,7 +77,7 @@ pub fn persevere(options: &Options<'_>, set: &Set, lease: &Lease, stop: &Stop) -
                     && worker.memory.load_time.is_zero()
                     && !std::mem::replace(&mut worker.memory.names_transactions, true) => {}
             Err(error) if error.is_log_full() && worker.memory.take_smaller_steps() => {
-                tracing::warn!("set {}: committing less at a time: {}", set.id, error.cause());
+                Code::SMALLER_STEPS.log(format_args!("set {}: committing less at a time: {}", set.id, error.cause()));
             }
             Err(error) => worker.recover(registration::for_set(error, &set.id), since)?,
         }
@@ -132,17 +132,12 @@ impl Worker<'_> {
         let had_run = Timestamp::now().duration_since(since).unsigned_abs() > 10 * FIRST_RETRY + load_time;
         self.failures = if had_run { 1 } else { self.failures + 1 };
         let is_final = self.options.once && (error.is_lasting() || self.failures > OUTAGES_WHEN_ONCE);
-        let level = match error.is_lasting() {
-            _ if is_final => Level::Fatal,
-            true => Level::Error,
-            false => Level::Warning,
-        };
-        let is_recorded = self.control.with(|db| report::failure(db, set, since, &error, level)).is_ok();
+        let is_recorded = self.control.with(|db| report::failure(db, set, since, &error, is_final)).is_ok();
         if is_final {
             return Err(error.context(format_args!("set {}", set.id)));
         }
         if !is_recorded && std::mem::replace(&mut self.unrecorded, error.to_string()) != self.unrecorded {
-            tracing::warn!("set {}: {error}", set.id);
+            Code::of(&error).log(format_args!("set {}: {error}", set.id));
         }
         let back_off = (FIRST_RETRY * 2_u32.pow(self.failures.min(16) - 1)).min(self.error_wait);
         let after_load = (load_time * LOAD_RETRY_FACTOR).min(LONGEST_LOAD_RETRY);

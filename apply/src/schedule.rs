@@ -4,11 +4,11 @@ use crate::qualifiers::Qualifiers;
 use crate::run::persevere;
 use capply_sql::control::lease::Lease;
 use capply_sql::control::subscription::{self, Activation, MemberState, Set, SetId};
-use capply_sql::control::trace::{self, Level};
+use capply_sql::control::trace;
 use capply_sql::control::{Part, Schema, conflict, event, problem, registration};
 use capply_sql::data::Position;
 use capply_sql::engine::Session;
-use capply_sql::{Error, ErrorKind, Link, Result, Server, Servers, Stop};
+use capply_sql::{Code, Error, ErrorKind, Link, Result, Server, Servers, Stop};
 use jiff::SignedDuration;
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread::{Scope, ScopedJoinHandle};
@@ -95,7 +95,9 @@ impl Scheduler<'_, '_> {
                 Ok(true) => return self.failure.take().map_or(Ok(()), Err),
                 Ok(false) => is_away = false,
                 Err(error) if error.is_lasting() || self.options.once => return Err(error),
-                Err(error) if !std::mem::replace(&mut is_away, true) => tracing::warn!("trying again: {error}"),
+                Err(error) if !std::mem::replace(&mut is_away, true) => {
+                    Code::OUTAGE.log(format_args!("trying again: {error}"))
+                }
                 Err(_) => {}
             }
             let is_any_over = || !is_away && self.running.values().any(|running| running.thread.is_finished());
@@ -155,7 +157,7 @@ impl Scheduler<'_, '_> {
         });
         self.elsewhere.remove(&set.id);
         self.running.insert(set.id.clone(), Running { set: set.clone(), lease, stop, thread });
-        db.execute(trace::apply(&self.schema, &set.id.qualifier, Level::Info, &format!("running set {}", set.id)))
+        db.execute(trace::apply(&self.schema, &set.id.qualifier, Code::SET_STARTED, &format!("running set {}", set.id)))
             .map(drop)
     }
 
@@ -164,7 +166,7 @@ impl Scheduler<'_, '_> {
         if self.options.once {
             self.finish(set.id.clone(), Some(error));
         } else if problem::record(db, &self.schema, &set.id.job(), &error)? {
-            tracing::warn!("set {}: {error}", set.id);
+            Code::of(&error).log(format_args!("set {}: {error}", set.id));
         }
         Ok(())
     }
@@ -172,7 +174,7 @@ impl Scheduler<'_, '_> {
     /// With `once`, the set is done when the other Apply has done what this one would have.
     fn stand_by(&mut self, db: &mut dyn Session, set: &Set) -> Result<()> {
         if !self.elsewhere.contains_key(&set.id) {
-            tracing::info!("standing by: another Apply is running set {}", set.id);
+            Code::STANDING_BY.log(format_args!("standing by: another Apply is running set {}", set.id));
             let goal = if self.options.once { self.captured(db, set)? } else { Position::ZERO };
             self.elsewhere.insert(set.id.clone(), goal);
         }
@@ -194,7 +196,7 @@ impl Scheduler<'_, '_> {
     fn finish(&mut self, set: SetId, error: Option<Error>) {
         self.finished.insert(set);
         match error {
-            Some(error) if self.failure.is_some() => tracing::error!("{error}"),
+            Some(error) if self.failure.is_some() => Code::of(&error).log(&error),
             Some(error) => self.failure = Some(error),
             None => {}
         }

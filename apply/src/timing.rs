@@ -8,7 +8,7 @@ use capply_sql::control::subscription::{self, MemberState, Set};
 use capply_sql::control::{Keeper, Schema, foreign, lease, progress, registration};
 use capply_sql::data::Position;
 use capply_sql::engine::Session;
-use capply_sql::{Link, Result};
+use capply_sql::{Code, Link, Result};
 use std::time::{Duration, Instant};
 
 const CAPTURE_PATIENCE: Duration = Duration::from_secs(60);
@@ -127,7 +127,10 @@ impl<'a> Timer<'a> {
         let is_coming = awaits_capture && link.with(is_captured)?;
         self.awaits_capture = is_coming.then(|| self.awaits_capture.unwrap_or_else(Instant::now));
         if awaits_capture && !is_coming {
-            tracing::warn!("set {}: event {} is left for a run after Capture has passed its cut", set.id, event.name);
+            Code::EVENT_WAITS.log(format_args!(
+                "set {}: event {} is left for a run after Capture has passed its cut",
+                set.id, event.name
+            ));
         }
         if let Some(end) = end {
             event.stage = if self.is_beyond(&event, end)? { Stage::Missed } else { Stage::Running };

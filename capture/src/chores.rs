@@ -6,6 +6,7 @@ use crate::prune::Pruner;
 use crate::writer::Writer;
 use capply_sql::Result;
 use capply_sql::control::Schema;
+use capply_sql::control::command::{self, Program, Verb};
 use capply_sql::engine::Pruned;
 use jiff::Timestamp;
 use std::time::{Duration, Instant};
@@ -52,6 +53,12 @@ impl<'a> Chores<'a> {
     pub fn attend(&mut self, log: &mut dyn Log, writer: &mut Writer<'_>) -> Result<()> {
         if self.parameters_read.elapsed() >= PARAMETER_INTERVAL {
             (self.parameters, self.parameters_read) = (Parameters::read(&mut *writer.db, self.schema)?, Instant::now());
+            if !self.pruner.is_last_chance
+                && command::holds(&command::list(&mut *writer.db, self.schema, Program::Capture)?, Verb::Prune, "")
+            {
+                self.pruner.is_last_chance = true;
+                self.begin_pruning(writer, true)?;
+            }
         }
         writer.pace.at_least = self.parameters.commit_interval;
         let may_write = writer.tally.rows > 0 || !self.schema.dialect().capabilities().single_writer;
@@ -59,9 +66,12 @@ impl<'a> Chores<'a> {
             self.monitor(writer)?;
         }
         if !self.are_pressing() && self.pruned.elapsed() >= self.parameters.prune_interval {
-            self.begin_pruning(writer)?;
+            self.begin_pruning(writer, false)?;
         }
         self.prune(log, writer)?;
+        if !self.are_pressing() && std::mem::take(&mut self.pruner.is_last_chance) {
+            writer.db.execute(command::withdraw(self.schema, Program::Capture, "", Verb::Prune))?;
+        }
         let now = Instant::now();
         if now >= self.next_watch {
             writer.sources.release_stopped(&mut *writer.db);
@@ -77,7 +87,7 @@ impl<'a> Chores<'a> {
         self.monitor(writer)?;
         writer.sources.release_stopped(&mut *writer.db);
         self.pruner.is_last_chance = true;
-        self.begin_pruning(writer)?;
+        self.begin_pruning(writer, false)?;
         while self.are_pressing() {
             self.prune(log, writer)?;
         }
@@ -90,10 +100,10 @@ impl<'a> Chores<'a> {
         writer.db.execute(row).map(drop)
     }
 
-    fn begin_pruning(&mut self, writer: &mut Writer<'_>) -> Result<()> {
+    fn begin_pruning(&mut self, writer: &mut Writer<'_>, is_asked: bool) -> Result<()> {
         (self.pruned, self.has_more_to_tidy) = (Instant::now(), true);
         let captured = writer.stored().position;
-        if self.parameters.prunes {
+        if self.parameters.prunes || is_asked {
             self.pruner.begin_pass(&mut *writer.db, captured, &self.parameters)
         } else {
             Ok(())

@@ -8,11 +8,11 @@ use crate::monitor::Parameters;
 use capply_sql::control::chunk::{self, Chunk};
 use capply_sql::control::registration::{self, Registration, State};
 use capply_sql::control::shape::{COMMITSEQ, INTENTSEQ};
-use capply_sql::control::trace::{self, Level};
+use capply_sql::control::trace;
 use capply_sql::control::{Schema, readers};
 use capply_sql::data::{Position, TableName};
 use capply_sql::engine::{Pruned, Session, Sql};
-use capply_sql::{ErrorKind, Result, failpoint};
+use capply_sql::{Code, ErrorKind, Result, failpoint};
 use foldhash::HashMap;
 use jiff::Timestamp;
 use std::collections::hash_map::Entry;
@@ -100,7 +100,8 @@ impl<'a> Pruner<'a> {
         for source in registration::all(db, schema)? {
             let applied = applied.get(&source.table).copied();
             if applied.is_none() && source.state == State::Active {
-                let notice = trace::capture(schema, Level::Info, &format!("no set reads {} any more", source.table));
+                let notice =
+                    trace::capture(schema, Code::NOT_CAPTURING, &format!("no set reads {} any more", source.table));
                 db.commit_all(source.deactivate(schema, None).into_iter().chain([notice]))?;
             }
             let applied = applied.unwrap_or(captured);
@@ -207,5 +208,5 @@ fn expiry_marks(schema: &Schema, source: &Registration, applied: Position, bound
     }
     let message =
         format!("pruning changes to {} that a set has not applied: they are older than RETENTION_LIMIT", source.table);
-    vec![source.set_oldest(schema, lost_through), trace::capture(schema, Level::Warning, &message)]
+    vec![source.set_oldest(schema, lost_through), trace::capture(schema, Code::EXPIRED, &message)]
 }

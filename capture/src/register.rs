@@ -8,7 +8,7 @@ use capply_sql::control::shape::{INTENTSEQ, Logging, Shape};
 use capply_sql::control::{Part, Schema, foreign, is_ours, readers, signal};
 use capply_sql::data::{Position, Table, TableName, quote, shorten};
 use capply_sql::engine::{Session, Sql};
-use capply_sql::{Error, Result, Server, sql};
+use capply_sql::{Code, Error, Result, Server, sql};
 use foldhash::HashSet;
 
 #[derive(Clone, Debug, Default)]
@@ -129,7 +129,7 @@ impl<'a> Registrar<'a> {
         }
         let undone = if done.made_schema { self.remove() } else { self.unregister(&done.made, true) };
         if let Err(error) = undone {
-            tracing::warn!("could not undo the registration: {error}");
+            Code::NOT_REGISTERED.log(format_args!("could not undo the registration: {error}"));
         }
     }
 

@@ -7,10 +7,10 @@ use capply_sql::control::Schema;
 use capply_sql::control::chunk::{self, Chunk};
 use capply_sql::control::registration::{self, Registration};
 use capply_sql::control::shape::{COMMITSEQ, INTENTSEQ};
-use capply_sql::control::trace::{self, Level};
+use capply_sql::control::trace;
 use capply_sql::data::Position;
 use capply_sql::engine::{Session, Sql};
-use capply_sql::{Error, Result, Server, sql};
+use capply_sql::{Code, Error, Result, Server, sql};
 use jiff::{SignedDuration, Timestamp};
 
 /// A log offset whose changes are committed. Only a stored `Restart` gives one.
@@ -95,10 +95,15 @@ impl Restart {
     }
 }
 
-pub fn backlog(server: &Server, db: &mut dyn Session, schema: &Schema) -> Result<Backlog> {
+/// With the bytes of log that are held.
+pub fn backlog(server: &Server, db: &mut dyn Session, schema: &Schema) -> Result<(Backlog, Option<u64>)> {
     let (method, resume) =
         (method_for(server, db, schema, false)?, Restart::read(db, schema)?.map_or(0, |stored| stored.resume));
-    if method.origin(db)?.is_some() { method.backlog(db, resume) } else { Ok(Backlog::default()) }
+    if method.origin(db)?.is_some() {
+        Ok((method.backlog(db, resume)?, method.held_log(db)?))
+    } else {
+        Ok(Default::default())
+    }
 }
 
 /// The databases keep microseconds.
@@ -176,7 +181,7 @@ pub fn cold(db: &mut dyn Session, schema: &Schema, method: &dyn Method) -> Resul
             // Signals still pending were in the log that is gone.
             schema.sql("UPDATE ASN.IBMSNAP_PRUNCNTL SET SYNCHPOINT = NULL").into(),
             schema.sql("UPDATE ASN.IBMSNAP_SIGNAL SET SIGNAL_STATE = 'C' WHERE SIGNAL_STATE = 'P'").into(),
-            trace::capture(schema, Level::Warning, "cold start: every member must be loaded again"),
+            trace::capture(schema, Code::COLD_START, "cold start: every member must be loaded again"),
         ])?;
         Ok(start)
     })

@@ -8,16 +8,17 @@ use crate::sources::Sources;
 use crate::writer::Writer;
 use capply_sql::control::lease::{self, Lease};
 use capply_sql::control::signal::Marker;
-use capply_sql::control::trace::{self, Level};
+use capply_sql::control::trace;
 use capply_sql::control::{Keeper, Schema, problem, registration};
 use capply_sql::engine::Session;
-use capply_sql::{Error, ErrorKind, Link, Result, Server, Stop};
+use capply_sql::{Code, Error, ErrorKind, Link, Result, Server, Stop};
 use jiff::Timestamp;
 use std::time::{Duration, Instant};
 
 const TICK: Duration = Duration::from_secs(1);
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
+#[derive(Clone)]
 pub struct Options {
     pub server: Server,
     pub schema: Schema,
@@ -68,7 +69,7 @@ pub fn run(options: &Options, stop: &Stop) -> Result<()> {
             link.with(|db| lease.release(db)).ok();
             return outcome;
         }
-        tracing::warn!("another Capture has taken over");
+        Code::TAKEN_OVER.log("another Capture has taken over");
     }
     Ok(())
 }
@@ -84,7 +85,8 @@ fn await_lease(link: &mut Link, options: &Options, stop: &Stop) -> Result<Option
                 return Err(Error::setup(cause, "stop it before a cold start"));
             }
             Ok(Err(Some(holder))) if !std::mem::replace(&mut has_said, true) => {
-                tracing::info!("standing by: Capture is running as process {} on {}", holder.pid, holder.host);
+                Code::STANDING_BY
+                    .log(format_args!("standing by: Capture is running as process {} on {}", holder.pid, holder.host));
             }
             Err(error) if error.is_lasting() || options.once => return Err(error),
             _ => {}
@@ -144,8 +146,9 @@ impl Capture<'_> {
             let is_final = *once || error.kind() == ErrorKind::Gap;
             let recorded = link.with(|db| {
                 if problem::record(db, schema, lease::CAPTURE, &error)? {
-                    let level = if is_final { Level::Fatal } else { Level::Error };
-                    db.execute(trace::capture(schema, level, &error.to_string()))?;
+                    let (code, message) = (Code::of(&error), error.to_string());
+                    (!is_final).then(|| code.log(&message));
+                    db.execute(trace::store(schema, None, code, &message))?;
                 }
                 Ok(())
             });
@@ -153,7 +156,7 @@ impl Capture<'_> {
                 return Err(error);
             }
             if std::mem::replace(&mut said, error.to_string()) != said && recorded.is_err() {
-                tracing::warn!("trying again: {error}");
+                Code::of(&error).log(format_args!("trying again: {error}"));
             }
             self.stop.sleep(if error.is_lasting() { HEARTBEAT } else { TICK / 2 })?;
         }
@@ -183,8 +186,11 @@ impl Capture<'_> {
             &label,
             self.stop,
         )?;
-        let started =
-            trace::capture(schema, Level::Info, &format!("Capture started on {} at {}", server.name, restart.position));
+        let started = trace::capture(
+            schema,
+            Code::CAPTURE_STARTED,
+            &format!("Capture started on {} at {}", server.name, restart.position),
+        );
         db.commit_all([problem::clear(schema, lease::CAPTURE), started])?;
         let mut writer = Writer::new(db, schema, sources, restart, log.encoding())?;
         self.follow(&mut *log, &mut writer)
@@ -208,13 +214,13 @@ impl Capture<'_> {
         for (name, logging) in std::mem::take(&mut writer.sources.wanted) {
             let Some(table) = writer.db.describe_one(&name)? else { continue };
             let request = Request { table, columns: None, logging };
-            let (level, messages) = match Registrar::new(server, &mut *writer.db, schema, false)
+            let (code, messages) = match Registrar::new(server, &mut *writer.db, schema, false)
                 .and_then(|mut registrar| registrar.register(&[request]))
             {
-                Ok(done) => (Level::Info, done.notes),
-                Err(error) => (Level::Warning, vec![error.to_string()]),
+                Ok(done) => (Code::REGISTERED, done.notes),
+                Err(error) => (Code::NOT_REGISTERED, vec![error.to_string()]),
             };
-            writer.db.execute_all(messages.iter().map(|message| trace::capture(schema, level, message)))?;
+            writer.db.execute_all(messages.iter().map(|message| trace::capture(schema, code, message)))?;
         }
         Ok(())
     }
@@ -237,7 +243,7 @@ impl Capture<'_> {
             let reached = goal.as_ref().filter(|_| has_signals).map(|goal| goal.position(&mut *writer.db, schema));
             if writer.was_told_to_stop || reached.transpose()?.flatten().is_some() {
                 chores.finish(log, writer)?;
-                return writer.db.execute(trace::capture(schema, Level::Info, "Capture stopped")).map(drop);
+                return writer.db.execute(trace::capture(schema, Code::CAPTURE_STOPPED, "Capture stopped")).map(drop);
             }
             chores.attend(log, writer)?;
         }

@@ -3,13 +3,13 @@
 //! The rows that wait in the CD table are changed as the table's own were. So they always fit the table as it is now.
 
 use crate::log::{Method, Verdict};
-use capply_sql::Result;
 use capply_sql::control::registration::{self, Registration, State};
 use capply_sql::control::shape::{Version, before_image};
-use capply_sql::control::trace::{self, Level};
+use capply_sql::control::trace;
 use capply_sql::control::{Schema, signal};
 use capply_sql::data::{Column, Table, Value};
 use capply_sql::engine::{Session, Sql};
+use capply_sql::{Code, Result};
 
 /// One verdict for each source.
 pub fn examine(db: &mut dyn Session, method: &dyn Method, sources: &[&Registration]) -> Result<Vec<Verdict>> {
@@ -48,7 +48,7 @@ pub fn follow(db: &mut dyn Session, schema: &Schema, method: &dyn Method) -> Res
         // The marker lets the sets pass the change, however quiet the source is.
         statements.extend([
             signal::marker(schema, ""),
-            trace::capture(schema, Level::Info, &format!("following a change of {}", old.table)),
+            trace::capture(schema, Code::TABLE_CHANGED, &format!("following a change of {}", old.table)),
         ]);
         db.commit_all(statements)?;
     }

@@ -1,12 +1,12 @@
 //! Carries out the signals that are commands.
 
-use capply_sql::Result;
 use capply_sql::control::registration::{Registration, State};
 use capply_sql::control::signal::{Request, Signal};
-use capply_sql::control::trace::{self, Level};
+use capply_sql::control::trace;
 use capply_sql::control::{Schema, readers};
 use capply_sql::data::{Position, parse_name};
 use capply_sql::engine::{Session, Sql};
+use capply_sql::{Code, Result};
 use foldhash::HashMap;
 
 /// Updates `sources` to match the statements that it returns.
@@ -22,7 +22,7 @@ pub fn obey(
     let mut statements = Vec::new();
     for &(ref signal, at) in signals {
         let ignored = |why| {
-            trace::capture(schema, Level::Warning, &format!("ignored {} {}: {why}", signal.subtype, signal.input))
+            trace::capture(schema, Code::SIGNAL_IGNORED, &format!("ignored {} {}: {why}", signal.subtype, signal.input))
         };
         match signal.request() {
             Request::CapStart => {
@@ -32,7 +32,7 @@ pub fn obey(
                 if source.state == State::Inactive {
                     source.state = State::Active;
                     statements.push(source.activate(schema, at));
-                    statements.push(trace::capture(schema, Level::Info, &format!("capturing {table}")));
+                    statements.push(trace::capture(schema, Code::CAPTURING, &format!("capturing {table}")));
                 }
                 if source.state == State::Active {
                     statements.push(readers::grant_start(schema, signal.input.trim(), at));
@@ -44,7 +44,7 @@ pub fn obey(
                     statements.extend(source.deactivate(schema, None));
                     statements.push(trace::capture(
                         schema,
-                        Level::Info,
+                        Code::NOT_CAPTURING,
                         &format!("no longer capturing {}", source.table),
                     ));
                 }

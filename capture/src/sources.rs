@@ -2,14 +2,14 @@
 
 use crate::log::{self, Method, Verdict};
 use crate::{schema, signal};
-use capply_sql::Result;
 use capply_sql::control::Schema;
 use capply_sql::control::registration::{self, Registration, State};
 use capply_sql::control::shape::Logging;
 use capply_sql::control::signal::{Request, Signal};
-use capply_sql::control::trace::{self, Level};
+use capply_sql::control::trace;
 use capply_sql::data::{Position, TableName};
 use capply_sql::engine::{Session, Sql};
+use capply_sql::{Code, Result};
 use foldhash::HashMap;
 
 pub struct Sources<'a> {
@@ -69,8 +69,8 @@ impl<'a> Sources<'a> {
         let source = &mut self.list[place];
         let problem = registration::changed(&source.table, how);
         source.state = State::Stopped;
-        self.decisions.extend(source.deactivate(self.schema, Some(&problem)));
-        self.decisions.push(trace::capture(self.schema, Level::Error, &problem.to_string()));
+        self.decisions.extend(source.stop(self.schema, Some(&problem)));
+        self.decisions.push(trace::capture(self.schema, Code::of(&problem), &problem.to_string()));
         self.generation += 1;
         self.have_changed = true;
     }

@@ -1,6 +1,7 @@
 //! All that knows a database: values and batches, the engines, and the control tables.
 //! Nothing here knows what Capture and Apply do with them.
 
+mod code;
 pub mod control;
 pub mod data;
 pub mod engine;
@@ -10,6 +11,7 @@ mod link;
 mod servers;
 mod stop;
 
+pub use code::Code;
 pub use error::{Error, ErrorKind, Result};
 pub use failpoint::failpoint;
 pub use link::Link;

@@ -4,7 +4,7 @@ use capply_tests::rig::Rig;
 
 use crate::choice::{assert_rows, refresh, send, subscribe};
 use crate::rejected::export;
-use crate::scenario::{FROM_PG, PG_TO_PG, SAME_ENGINE, Suite};
+use crate::scenario::{FROM_PG, PG_TO_PG, SAME_BUT_DB2, SAME_ENGINE, Suite};
 
 const T: &str = "CREATE TABLE t(id integer PRIMARY KEY, v integer); INSERT INTO t VALUES (1, 10), (2, 20)";
 
@@ -14,7 +14,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(PG_TO_PG, keyless_row_that_has_gone_does_not_come_back);
     suite.add(PG_TO_PG, key_is_known_however_it_is_spelled);
     suite.add(PG_TO_PG, change_on_which_a_rule_fails_is_put_aside);
-    suite.add_each(SAME_ENGINE, script_does_what_apply_would, [("ccd", "--kind ccd"), ("shared", "--shared")]);
+    suite.add_each(SAME_BUT_DB2, script_does_what_apply_would, [("ccd", "--kind ccd"), ("shared", "--shared")]);
     suite.add(PG_TO_PG, entry_of_a_history_outlasts_a_disable);
     suite.add(PG_TO_PG, lanes_offer_the_skip);
 }

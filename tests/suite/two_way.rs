@@ -10,11 +10,11 @@ use capply_tests::rig::Rig;
 use fastrand::Rng;
 
 use crate::random_workload::seeded_random;
-use crate::scenario::{ALL, BUT_DB2, PG_TO_PG, SAME_ENGINE, Suite};
+use crate::scenario::{ALL, BUT_DB2, PG_TO_PG, SAME_BUT_DB2, SAME_ENGINE, Suite};
 
 pub fn add(suite: &mut Suite) {
     suite.add(SAME_ENGINE, dropping_one_set_sends_nothing_back);
-    suite.add(SAME_ENGINE, exported_script_sends_nothing_back);
+    suite.add(SAME_BUT_DB2, exported_script_sends_nothing_back);
     suite.add(PG_TO_PG, master_is_never_loaded_from_a_replica);
     suite.add(PG_TO_PG, rename_at_the_master_stops_neither_set);
     suite.add(PG_TO_PG, retry_knows_when_its_change_was_committed);

@@ -2,10 +2,12 @@
 
 mod errors;
 mod member;
+mod operate;
 mod set;
 
 pub use errors::{ErrorsCommand, Sets};
 pub use member::{Choices, LoadCommand, MemberCommand, Members};
+pub use operate::{Limits, Listen, Monitor, Notices, Order, Tell};
 pub use set::{EventCommand, SetCommand, SetName, SetOptions};
 
 use capply_sql::engine::Role;
@@ -24,6 +26,9 @@ pub struct Arguments {
     /// The database that holds the subscription sets [default: the servers file's]
     #[arg(long, global = true, value_name = "SERVER", env = "CAPPLY_CONTROL", hide_env_values = true)]
     pub control: Option<String>,
+    /// How messages are written to standard error
+    #[arg(long, global = true, default_value = "text", value_parser = ["text", "json"], env = "CAPPLY_LOG_FORMAT")]
+    pub log_format: String,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -35,6 +40,9 @@ pub enum Command {
         /// Where the databases go
         #[arg(long, default_value = "capply-demo")]
         dir: PathBuf,
+        /// Then keep the shop selling, and serve the console
+        #[arg(long)]
+        console: bool,
     },
     /// Set up what is missing, then run Capture and Apply
     Replicate(Box<Replicate>),
@@ -95,6 +103,8 @@ pub enum Command {
         /// Empty the CD tables and start at the end of the log; every member then needs a refresh
         #[arg(long)]
         cold: bool,
+        #[command(flatten)]
+        listen: Listen,
     },
     /// Run Apply
     Apply {
@@ -104,6 +114,19 @@ pub enum Command {
         /// End when all that has been captured so far is applied
         #[arg(long)]
         once: bool,
+        #[command(flatten)]
+        listen: Listen,
+    },
+    /// Stop, suspend or resume running programs, have them prune, or change their parameters
+    #[command(subcommand)]
+    Tell(Tell),
+    /// Check conditions, record alerts, and send a notice when one starts and when it clears
+    Monitor(Monitor),
+    /// Serve a web page that shows and steers the sets, on this host alone
+    Console {
+        /// 0 takes any that is free
+        #[arg(long, default_value = "0")]
+        port: u16,
     },
     /// Show the state of every set and its Capture; exit with 3 if any is unhealthy
     Status {
@@ -176,6 +199,8 @@ pub struct Replicate {
     /// Let a load hold up the writers of a table without a key, where the source has no snapshots
     #[arg(long)]
     pub lock: bool,
+    #[command(flatten)]
+    pub listen: Listen,
     #[command(flatten)]
     pub triggers: Triggers,
     #[command(flatten)]

@@ -47,7 +47,7 @@ pub fn run(context: &mut Context, arguments: &Compare) -> Result<Outcome> {
         let prod_capture = &|| {
             let is_missing = capture.schema.keeper() == Keeper::Us
                 && !lease::is_held(&mut *capture.server.connect()?, &capture.schema, lease::CAPTURE)?;
-            if is_missing { capply_capture::run(&capture, &stop) } else { Ok(()) }
+            if is_missing { crate::orders::run_capture(&capture, &stop) } else { Ok(()) }
         };
         let comparer = Comparer {
             set: &set,

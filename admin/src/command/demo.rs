@@ -6,6 +6,7 @@ use capply_sql::engine::Session;
 use capply_sql::{Error, Result, Servers, sql};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 const TABLES: [&str; 3] = ["customers", "products", "orders"];
 const SALES: i64 = 300;
@@ -24,7 +25,7 @@ const SHOP: [&str; 5] = [
     "INSERT INTO products VALUES (1, 'Kettle', 30, 500), (2, 'Teapot', 18, 500), (3, 'Mug', 6, 500)",
 ];
 
-pub fn run(folder: &Path) -> Result<()> {
+pub fn run(folder: &Path, with_console: bool) -> Result<()> {
     let demo = Demo::prepare(folder)?;
     let [shop_url, copy_url] = FILES.map(|file| format!("sqlite:{}", demo.folder.join(file).display()));
     let open = |url: &str| {
@@ -45,7 +46,7 @@ pub fn run(folder: &Path) -> Result<()> {
     demo.command(&["member", "add", "SALES", "*"])?;
 
     heading("Start Capture and Apply, as two processes that share only tables");
-    let programs = [demo.start(&["capture", "SHOP"], "capture.log")?, demo.start(&["apply"], "apply.log")?];
+    let _programs = [demo.start(&["capture", "SHOP"], "capture.log")?, demo.start(&["apply"], "apply.log")?];
     demo.command(&["wait"])?;
     let mut copy = open(&copy_url)?;
     let set = "SELECT SET_NAME, STATUS, hex(SYNCHPOINT), SYNCHTIME FROM IBMSNAP_SUBS_SET";
@@ -62,7 +63,6 @@ pub fn run(folder: &Path) -> Result<()> {
     show(&mut *copy, "The set has moved on. IBMSNAP_SUBS_SET:", set)?;
     say("");
     demo.command(&["status"])?;
-    drop(programs);
 
     heading("Compare the copy with the shop");
     for table in TABLES {
@@ -74,7 +74,16 @@ pub fn run(folder: &Path) -> Result<()> {
         say(format_args!("{table}: {} rows, verified", original.len()));
     }
     say(format_args!("\nBoth databases are in {}, for you to query.", demo.folder.display()));
-    Ok(())
+    if !with_console {
+        return Ok(());
+    }
+    heading("The shop goes on selling until you press Ctrl-C");
+    let stop = super::program::stop_on_signal()?;
+    let _console = demo.capply(&["console"], "")?.spawn().map(Program).map_err(Error::unexpected)?;
+    (SALES + 1..).try_for_each(|order| {
+        stop.sleep(Duration::from_millis(20 + (order as u64 / 4 % 160).abs_diff(80)))
+            .and_then(|()| sell(&mut *shop, order))
+    })
 }
 
 fn sell(shop: &mut dyn Session, order: i64) -> Result<()> {

@@ -128,7 +128,8 @@ fn drop(context: &mut Context, members: &Members) -> Result<()> {
     Ok(())
 }
 
-pub fn refresh(context: &mut Context, arguments: &Refresh) -> Result<()> {
+/// Returns what each set will do.
+pub fn refresh(context: &mut Context, arguments: &Refresh) -> Result<Vec<String>> {
     let (source, patterns, only, comment) =
         (&arguments.source, &arguments.tables, arguments.set.as_deref(), arguments.comment.as_deref());
     let (source, mut control) = (context.servers.resolve(source)?, context.control()?);
@@ -139,7 +140,7 @@ pub fn refresh(context: &mut Context, arguments: &Refresh) -> Result<()> {
     let read = sets.iter().flat_map(|(members, _)| members).map(|member| member.source.clone()).collect_vec();
     let chosen =
         tables::choose(patterns, &read, &*source.connect()?, &format!("that a set reads from {}", source.name))?;
-    let mut logged = Vec::new();
+    let (mut logged, mut news) = (Vec::new(), Vec::new());
     for (mut members, set) in sets {
         members.retain(|member| chosen.contains(&member.source));
         if members.is_empty() {
@@ -163,7 +164,7 @@ pub fn refresh(context: &mut Context, arguments: &Refresh) -> Result<()> {
         let id = open.set.id.clone();
         if open.set.blocks_refreshes {
             log.unanswered(members.iter()).and_then(|requests| log.answer(&requests, "blocked"))?;
-            say(format_args!(
+            news.push(format!(
                 "set {id} blocks refreshes; `capply set alter {id} --refresh allow` lets the next one through"
             ));
             continue;
@@ -172,7 +173,7 @@ pub fn refresh(context: &mut Context, arguments: &Refresh) -> Result<()> {
         open.reload(context, &members)?;
         let feeds_master = !open.set.is_from_master && capply_apply::reverse_of(&mut *control.db, &open.set)?.is_some();
         for Member { target, kind, accepts_gap, .. } in &members {
-            say(match kind.is_history() {
+            news.push(match kind.is_history() {
                 _ if feeds_master => {
                     format!("set {id} never loads the master; after any gap, the replica is made like its {target}")
                 }
@@ -184,5 +185,5 @@ pub fn refresh(context: &mut Context, arguments: &Refresh) -> Result<()> {
             });
         }
     }
-    Ok(())
+    Ok(news)
 }

@@ -6,14 +6,16 @@ mod demo;
 mod errors;
 mod event;
 mod load;
-mod member;
-mod program;
+pub mod member;
+mod monitor;
+pub mod program;
 mod reconcile;
 mod register;
 mod replicate;
 mod server;
 mod set;
 mod status;
+mod tell;
 
 use crate::cli::{Arguments, Command};
 use crate::context::Context;
@@ -43,7 +45,10 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         Command::Status { watch, format } => return status::show(context, watch, format),
         Command::Compare(arguments) => return compare::run(context, &arguments),
         Command::Errors(command) => return errors::run(context, &command),
-        Command::Demo { dir } => demo::run(&dir),
+        Command::Monitor(arguments) => return monitor::run(context, &arguments),
+        Command::Tell(tell) => tell::run(context, &tell),
+        Command::Console { port } => crate::console::run(context, port),
+        Command::Demo { dir, console } => demo::run(&dir, console),
         Command::Replicate(arguments) => replicate::run(context, &arguments),
         Command::Server(command) => server::run(context, &command),
         Command::Init { server, schema, script } => database::init(context, &server, &schema, script),
@@ -54,13 +59,17 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         Command::Set(command) => set::run(context, &command),
         Command::Member(command) => member::run(context, &command),
         Command::Load(command) => load::run(context, &command),
-        Command::Capture { source, schema, once, cold } => program::capture(context, &source, &schema, once, cold),
-        Command::Apply { qual, once } => program::apply(context, qual.as_deref(), once),
+        Command::Capture { source, schema, once, cold, listen } => {
+            program::capture(context, (&source, &schema), (once, cold), listen)
+        }
+        Command::Apply { qual, once, listen } => program::apply(context, qual.as_deref(), once, listen),
         Command::Event(command) => event::run(context, &command),
         Command::Wait { set, qual, timeout, event } => {
             status::wait(context, (set.as_deref(), qual.as_deref()), timeout, event.as_deref())
         }
-        Command::Refresh(arguments) => member::refresh(context, &arguments),
+        Command::Refresh(arguments) => {
+            member::refresh(context, &arguments).map(|news| news.iter().for_each(crate::output::say))
+        }
         Command::Reconcile { set, tables, qual, dry_run, script } => {
             let manner = if script {
                 Manner::Script

@@ -1,13 +1,19 @@
 //! Runs Capture and Apply in this process.
 
-use crate::cli::CaptureSchema;
+use crate::cli::{CaptureSchema, Listen};
 use crate::context::{Context, Control};
 use crate::define::set::OpenSet;
+use crate::observe::metrics;
+use crate::observe::source::Source;
+use crate::observe::status::{self, Status};
+use crate::orders::{Orders, run_capture};
 use crate::output::LoadBars;
 use capply_sql::Link;
 use capply_sql::control::Schema;
-use capply_sql::control::subscription::SetId;
-use capply_sql::{Error, Result, Server, Servers, Stop};
+use capply_sql::control::command::{Command, Program};
+use capply_sql::control::subscription::{self, SetId};
+use capply_sql::engine::Session;
+use capply_sql::{Code, Error, Result, Server, Servers, Stop};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use std::time::Duration;
@@ -29,26 +35,55 @@ pub fn stop_on_signal() -> Result<Stop> {
     Ok(stop)
 }
 
-pub fn capture(context: &mut Context, source: &str, schema: &CaptureSchema, once: bool, cold: bool) -> Result<()> {
+pub fn capture(
+    context: &mut Context,
+    (source, schema): (&str, &CaptureSchema),
+    (once, cold): (bool, bool),
+    Listen { listen }: Listen,
+) -> Result<()> {
     let server = context.servers.resolve(source)?;
     let schema = Schema::named(&schema.capture_schema, server.dialect())?;
-    capply_capture::run(&capply_capture::Options { server, schema, once, cold }, &stop_on_signal()?)
+    let (watched, name) = (server.clone(), schema.name().to_owned());
+    let read = move || {
+        let capture = Source::read(&watched.name, Ok(watched.clone()), &name).status;
+        Ok(Status { healthy: capture.state == "running", captures: vec![capture], sets: Vec::new() })
+    };
+    listen.map(|address| metrics::serve(address, read)).transpose()?;
+    run_capture(&capply_capture::Options { server, schema, once, cold }, &stop_on_signal()?)
 }
 
-pub fn apply(context: &mut Context, qualifier: Option<&str>, once: bool) -> Result<()> {
+/// It is healthy while each of its sets is doing what it was told, however their Captures are.
+pub fn serve_sets(
+    servers: &Servers,
+    server: &Server,
+    is_wanted: impl Fn(&SetId) -> bool + Send + Sync + 'static,
+    Listen { listen }: Listen,
+) -> Result<()> {
+    let (servers, server) = (servers.clone(), server.clone());
+    let read = move || {
+        let mut control = Control::open(server.clone())?;
+        let sets: Vec<_> = control.sets()?.into_iter().filter(|set| is_wanted(&set.id)).collect();
+        let status = status::read(&servers, &mut control, &sets)?;
+        Ok(Status {
+            healthy: status.sets.iter().all(|set| matches!(set.state, "replicating" | "loading" | "stopped")),
+            ..status
+        })
+    };
+    listen.map_or(Ok(()), |address| metrics::serve(address, read))
+}
+
+pub fn apply(context: &mut Context, qualifier: Option<&str>, once: bool, listen: Listen) -> Result<()> {
     let control = context.control_server()?;
     if let Some(qualifier) =
         qualifier.filter(|_| context.control().is_ok_and(|mut control| control.sets_like(None, qualifier).is_err()))
     {
-        tracing::warn!("no set has the qualifier {qualifier} yet; qualifiers are case-sensitive");
+        Code::NO_SUCH_QUALIFIER
+            .log(format_args!("no set has the qualifier {qualifier} yet; qualifiers are case-sensitive"));
     }
-    run_apply(
-        &context.servers,
-        &control,
-        &|set| qualifier.is_none_or(|qualifier| set.qualifier == qualifier),
-        once,
-        &stop_on_signal()?,
-    )
+    let qualifier = qualifier.map(str::to_owned);
+    let is_wanted = move |set: &SetId| qualifier.as_ref().is_none_or(|qualifier| set.qualifier == *qualifier);
+    serve_sets(&context.servers, &control, is_wanted.clone(), listen)?;
+    run_apply(&context.servers, &control, &is_wanted, once, &stop_on_signal()?)
 }
 
 pub fn run_apply(
@@ -58,7 +93,13 @@ pub fn run_apply(
     once: bool,
     stop: &Stop,
 ) -> Result<()> {
-    let bars = LoadBars::default();
+    let schema = Schema::asn(control.dialect());
+    let (bars, orders) = (LoadBars::default(), Orders::read(Program::Apply, control, schema.clone())?);
+    // A STOP for one qualifier does not end a program that runs others too.
+    let is_meant = |db: &mut dyn Session, order: &Command| {
+        Ok(subscription::sets(db, &schema)?.iter().all(|set| !is_wanted(&set.id) || order.covers(&set.id.qualifier)))
+    };
+    let is_wanted = &|set: &SetId| is_wanted(set) && !orders.suspend(&set.qualifier);
     let show_load = &|set: &SetId, progress| bars.show(set, progress);
     let options =
         capply_apply::Options { control: control.clone(), servers: servers.clone(), is_wanted, once, show_load };
@@ -69,7 +110,7 @@ pub fn run_apply(
             && error.is_lasting()
             && std::mem::replace(&mut said, error.to_string()) != said
         {
-            tracing::warn!("{error}");
+            Code::of(&error).log(&error);
         }
     };
     if once {
@@ -82,7 +123,7 @@ pub fn run_apply(
                 look();
             }
         });
-        let outcome = capply_apply::run(&options, stop);
+        let outcome = orders.obey(stop, is_meant, || capply_apply::run(&options, stop));
         watching.request();
         watcher.thread().unpark();
         outcome

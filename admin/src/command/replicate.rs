@@ -1,6 +1,6 @@
 //! Takes two databases to a live copy in one command.
 
-use super::program::{run_apply, stop_on_signal};
+use super::program::{run_apply, serve_sets, stop_on_signal};
 use crate::cli::{Choices, Replicate, SetName};
 use crate::context::{Context, Control};
 use crate::define::member::Addition;
@@ -8,6 +8,7 @@ use crate::define::set::{self, OpenSet, creating};
 use crate::define::{set_options, tables};
 use crate::output::say;
 use capply_sql::control::Schema;
+use capply_sql::control::command::{self, Program, Verb};
 use capply_sql::control::subscription::{self, Activation, Existing, MemberState, Set, SetId};
 use capply_sql::{Error, ErrorKind, Result, Server};
 
@@ -21,7 +22,8 @@ pub fn run(context: &mut Context, arguments: &Replicate) -> Result<()> {
         say(format_args!("other commands find this set with --control {}", control.name));
     }
 
-    let stop = stop_on_signal()?;
+    let (stop, id) = (stop_on_signal()?, set.id.clone());
+    serve_sets(&context.servers, &control, move |set| *set == id, arguments.listen)?;
     let schema = Schema::of_source(&mut *source.connect()?, &set.capture_schema)?;
     let is_foreign = schema.is_foreign();
     let capture = capply_capture::Options { server: source, schema, once: arguments.once, cold: false };
@@ -34,17 +36,22 @@ pub fn run(context: &mut Context, arguments: &Replicate) -> Result<()> {
         // A load is followed by the changes that were made during it.
         let mut control = Control::open(control.clone())?;
         loop {
-            capply_capture::run(&capture, &stop)?;
+            crate::orders::run_capture(&capture, &stop)?;
             apply()?;
             let members = subscription::members(&mut *control.db, &control.schema, &set.id)?;
-            if members.iter().all(|member| member.state != MemberState::Loaded) {
+            let is_suspended = command::holds(
+                &command::list(&mut *control.db, &control.schema, Program::Apply)?,
+                Verb::Suspend,
+                &set.id.qualifier,
+            );
+            if is_suspended || members.iter().all(|member| member.state != MemberState::Loaded) {
                 return Ok(());
             }
         }
     }
     std::thread::scope(|scope| {
         let capturing = scope.spawn(|| {
-            let outcome = capply_capture::run(&capture, &stop);
+            let outcome = crate::orders::run_capture(&capture, &stop);
             stop.request();
             outcome
         });

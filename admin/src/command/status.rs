@@ -2,11 +2,14 @@ use super::Outcome;
 use super::program::stop_on_signal;
 use crate::cli::Format;
 use crate::context::Context;
+use crate::observe::source::OpenTransaction;
 use crate::observe::status::{self, MemberStatus, Status};
 use crate::observe::wait;
 use crate::output::{say, say_json, say_table};
+use bytesize::ByteSize;
 use capply_sql::control::subscription::Activation;
 use capply_sql::{Error, Result};
+use itertools::Itertools;
 use jiff::SignedDuration;
 use std::io::IsTerminal;
 use std::time::Duration;
@@ -32,17 +35,22 @@ pub fn show(context: &mut Context, watch: bool, format: Format) -> Result<Outcom
 fn say_status(status: &Status) {
     let lag = |seconds: Option<f64>| seconds.map_or("-".to_owned(), |seconds| format!("{seconds:.1} s"));
     let position = |position: &Option<String>| position.clone().unwrap_or_else(|| "-".to_owned());
+    let count = |count: Option<u64>| count.map_or("-".to_owned(), |count| count.to_string());
+    let size = |bytes: Option<u64>| bytes.map_or("-".to_owned(), |bytes| ByteSize(bytes).to_string());
     let captures = status.captures.iter().map(|capture| {
         [
             capture.source.clone(),
             capture.schema.clone(),
             [capture.state, if capture.foreign { " (not ours)" } else { "" }].concat(),
             lag(capture.lag_seconds),
-            capture.staged_rows.map_or("-".to_owned(), |rows| rows.to_string()),
+            count(capture.staged_rows),
+            size(capture.log_bytes),
+            size(Some(capture.cd_bytes).filter(|_| !capture.foreign)),
+            capture.held_by.join(", "),
             position(&capture.position),
         ]
     });
-    say_table(&["CAPTURE", "SCHEMA", "STATE", "LAG", "STAGED", "POSITION"], captures);
+    say_table(&["CAPTURE", "SCHEMA", "STATE", "LAG", "STAGED", "LOG HELD", "CD HELD", "HELD BY", "POSITION"], captures);
     say("");
     let sets = status.sets.iter().map(|set| {
         let members =
@@ -53,15 +61,41 @@ fn say_status(status: &Status) {
             set.target.clone(),
             set.state.to_owned(),
             lag(set.lag_seconds),
+            count(set.rows_behind),
+            format!("{:.0}", set.rows_per_second),
             members,
             position(&set.position),
         ]
     });
-    say_table(&["SET", "SOURCE", "TARGET", "STATE", "LAG", "IN SYNC", "POSITION"], sets);
+    say_table(&["SET", "SOURCE", "TARGET", "STATE", "LAG", "ROWS BEHIND", "ROWS/S", "IN SYNC", "POSITION"], sets);
     for capture in &status.captures {
+        if let Some(OpenTransaction { owner, seconds }) = &capture.open_transaction {
+            say(format_args!(
+                "\nopen on {} for {:#}: {owner}; log is kept and new loads wait until it ends",
+                capture.source,
+                SignedDuration::from_secs(*seconds as i64)
+            ));
+        }
         capture.error.iter().for_each(|error| say(format_args!("\nCapture on {}: {error}", capture.source)));
     }
     for set in &status.sets {
+        let new = set.members.iter().filter(|member| member.state == "new").map(|member| &member.target).collect_vec();
+        if set.state == "loading"
+            && let [first, others @ ..] = &new[..]
+        {
+            let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+            let rows = set.load.map(|load| format!(": {} of about {} rows", load.rows_done, load.rows_expected));
+            let left = set
+                .load
+                .and_then(|load| load.seconds_left)
+                .map(|left| format!(", {:#} left", SignedDuration::from_secs(left as i64)));
+            say(format_args!(
+                "\nset {} is loading {first}{more}{}{}",
+                set.name,
+                rows.unwrap_or_default(),
+                left.unwrap_or_default()
+            ));
+        }
         set.error.iter().for_each(|error| say(format_args!("\nset {}: {error}", set.name)));
         if let Some(seconds) = set.seconds_until_gap.filter(|_| set.state != "replicating") {
             let left = SignedDuration::from_mins(seconds as i64 / 60);

@@ -33,7 +33,7 @@ impl OpenSet {
                 once: true,
                 cold: false,
             };
-            capply_capture::run(&capture, &Stop::default())?;
+            crate::orders::run_capture(&capture, &Stop::default())?;
         }
         let (is_dry_run, unmeant) = (
             manner != Manner::Run,

@@ -1,42 +1,28 @@
 //! The state of every set in a control database, and of the Captures that feed them.
 
 use super::options::{options, set_options};
+use super::source::{CaptureStatus, Source, seconds};
 use crate::context::Control;
 use crate::define::set::copies;
-use capply_capture::{Backlog, backlog};
-use capply_sql::Error;
-use capply_sql::control::chunk::{self, Chunk};
+use capply_sql::control::activity::{self, Cycle, Load};
+use capply_sql::control::command::{self, Command, Program, Verb};
 use capply_sql::control::progress::TableCopy;
-use capply_sql::control::registration;
 use capply_sql::control::subscription::{self, Activation, MemberState, Mode, Set, SetId};
-use capply_sql::control::{Keeper, Schema, conflict, foreign, lease, problem};
-use capply_sql::data::{Position, TableName};
+use capply_sql::control::{conflict, lease, problem};
+use capply_sql::data::TableName;
 use capply_sql::engine::Session;
-use capply_sql::{Result, Server, Servers};
-use jiff::Timestamp;
+use capply_sql::{Result, Servers};
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 use std::collections::BTreeMap;
+
+const RATE_WINDOW: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Serialize)]
 pub struct Status {
     pub healthy: bool,
     pub captures: Vec<CaptureStatus>,
     pub sets: Vec<SetStatus>,
-}
-
-#[derive(Default, Serialize)]
-pub struct CaptureStatus {
-    pub source: String,
-    pub schema: String,
-    pub state: &'static str,
-    pub running: bool,
-    pub position: Option<String>,
-    pub lag_seconds: Option<f64>,
-    /// About how many changes triggers have staged that are not yet captured.
-    pub staged_rows: Option<u64>,
-    /// Another program, such as IBM's Capture, keeps the CD tables.
-    pub foreign: bool,
-    pub error: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -51,9 +37,16 @@ pub struct SetStatus {
     pub position: Option<String>,
     /// The age of the oldest captured change that it has not applied.
     pub lag_seconds: Option<f64>,
-    /// Until retention pruning takes that change. `None` if nothing waits, or the set is held.
+    /// About how many captured changes to its tables it has not applied.
+    pub rows_behind: Option<u64>,
+    pub rows_per_second: f64,
+    pub load: Option<Load>,
+    /// Until retention pruning takes its oldest change. `None` if nothing waits, or the set is held.
     pub seconds_until_gap: Option<f64>,
     pub held: bool,
+    /// What its schedule and delay account for. `None` if it runs only at events.
+    #[serde(skip)]
+    pub intended_lag: Option<f64>,
     /// As `set alter` takes them.
     pub options: Vec<String>,
     pub error: Option<String>,
@@ -85,21 +78,6 @@ impl MemberStatus {
     }
 }
 
-/// A program that is further behind than this is not healthy.
-const LAG_LIMIT_SECONDS: f64 = 15.0;
-/// IBM's Capture commits every 30 seconds unless it is told otherwise.
-const FOREIGN_LAG_LIMIT_SECONDS: f64 = 120.0;
-
-/// A source's Capture, with the connection that it was read through.
-struct Source {
-    status: CaptureStatus,
-    link: Option<(Box<dyn Session>, Schema)>,
-    /// The tables whose capture has stopped.
-    problems: Vec<(TableName, Error)>,
-    /// Some set has, or may get, a member that is captured.
-    is_needed: bool,
-}
-
 /// A conflict that has been unsettled for longer is a sign of trouble.
 const SETTLING_SECONDS: f64 = 300.0;
 
@@ -109,16 +87,20 @@ type Copies = Result<(Box<dyn Session>, BTreeMap<(SetId, TableName), TableCopy>)
 /// A server that cannot be reached is reported, like any other trouble.
 pub fn read(servers: &Servers, control: &mut Control, sets: &[Set]) -> Result<Status> {
     let (mut sources, mut targets, mut statuses) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+    let (db, schema) = (&mut *control.db, &control.schema);
+    let since = db.now()? - RATE_WINDOW;
+    let (commands, cycles) = (command::list(db, schema, Program::Apply)?, activity::cycles(db, schema, since)?);
     for set in sets {
-        let source =
-            sources.entry((&set.source_server, &set.capture_schema)).or_insert_with(|| Source::read(servers, set));
+        let source = sources.entry((&set.source_server, &set.capture_schema)).or_insert_with(|| {
+            Source::read(&set.source_server, servers.named(&set.source_server), &set.capture_schema)
+        });
         let copies = targets.entry(&set.target_server).or_insert_with(|| {
             let mut db = servers.named(&set.target_server)?.connect()?;
             let copies =
                 copies(&mut *db)?.into_iter().map(|copy| ((copy.set.clone(), copy.table.clone()), copy)).collect();
             Ok((db, copies))
         });
-        statuses.push(read_set(control, set, source, copies)?);
+        statuses.push(read_set(control, set, (source, copies), (&commands, &cycles))?);
     }
     let captures: Vec<_> =
         sources.into_values().filter(|source| source.is_needed).map(|source| source.status).collect();
@@ -127,7 +109,12 @@ pub fn read(servers: &Servers, control: &mut Control, sets: &[Set]) -> Result<St
     Ok(Status { healthy, captures, sets: statuses })
 }
 
-fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &mut Copies) -> Result<SetStatus> {
+fn read_set(
+    control: &mut Control,
+    set: &Set,
+    (source, copies): (&mut Source, &mut Copies),
+    (commands, cycles): (&[Command], &[Cycle]),
+) -> Result<SetStatus> {
     let (db, schema, job) = (&mut *control.db, &control.schema, set.id.job());
     let (members, position) = (subscription::members_with_columns(db, schema, &set.id)?, set.position(db, schema)?);
     let is_captured = members.iter().any(subscription::Member::is_captured);
@@ -137,8 +124,15 @@ fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &mut 
     let error = problem::read(db, schema, &job)?.map(|problem| problem.error);
     let error = error.or_else(|| Some(stopped?.1.clone())).or_else(|| copies.as_ref().err().cloned());
     let running = lease::is_held(db, schema, &job)?;
-    let lag_seconds =
-        position.filter(|_| is_captured).map(|position| source.age_after(position, &members)).transpose()?.flatten();
+    let (lag_seconds, rows_behind) = position
+        .filter(|_| is_captured)
+        .map(|position| source.backlog(position, &members))
+        .transpose()?
+        .unwrap_or_default();
+    let is_loading = running && members.iter().any(|member| member.state == MemberState::New);
+    let load = is_loading.then(|| Load::read(db, schema, &set.id)).transpose()?.flatten();
+    let applied: u64 = cycles.iter().filter(|cycle| cycle.set == set.id).map(|cycle| cycle.rows).sum();
+    let is_paired = matches!(capply_apply::reverse_of(db, set), Ok(Some(_)));
     let (held, retention) = source.retention(set)?;
     let seconds_until_gap = retention
         .zip(lag_seconds)
@@ -147,7 +141,7 @@ fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &mut 
     let unsettled = copies
         .as_mut()
         .ok()
-        .filter(|(_, copies)| set.reverse.is_some() && !copies.is_empty())
+        .filter(|(_, copies)| is_paired && !copies.is_empty())
         .map(|(db, _)| conflict::backlog(&mut **db, &set.id))
         .transpose()?
         .unwrap_or_default();
@@ -170,7 +164,10 @@ fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &mut 
             reload: format!("capply compare {} {} --repair", set.id, member.source.shell_word()),
         }
     };
+    let intended_lag = (set.timing.event.is_none() || !set.timing.every.is_zero())
+        .then(|| (set.timing.every + set.timing.delay).as_secs_f64());
     Ok(SetStatus {
+        intended_lag,
         name: set.id.name.clone(),
         qualifier: set.id.qualifier.clone(),
         source: set.source_server.clone(),
@@ -178,21 +175,22 @@ fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &mut 
         mode: mode_name(set.mode),
         state: match () {
             () if set.activation == Activation::Off => "stopped",
+            () if command::holds(commands, Verb::Suspend, &set.id.qualifier) => "suspended",
             () if members.iter().any(subscription::Member::is_awaited) => "loading",
             () if error.is_some() => "failed",
             () if !running => "not running",
             () if members.iter().any(|member| matches!(member.state, MemberState::New | MemberState::Loaded)) => {
                 "loading"
             }
-            () if set.timing.event.is_some() && set.timing.every.is_zero() => "replicating",
-            () if lag_seconds > Some(source.lag_limit() + (set.timing.every + set.timing.delay).as_secs_f64()) => {
-                "behind"
-            }
+            () if intended_lag.is_some_and(|intended| lag_seconds > Some(source.lag_limit() + intended)) => "behind",
             () => "replicating",
         },
         running,
         position: position.map(|position| position.to_string()),
         lag_seconds,
+        rows_behind,
+        rows_per_second: applied as f64 / RATE_WINDOW.as_secs_f64(),
+        load,
         seconds_until_gap,
         held,
         options: set_options(set),
@@ -203,100 +201,4 @@ fn read_set(control: &mut Control, set: &Set, source: &mut Source, copies: &mut 
 
 pub fn mode_name(mode: Mode) -> &'static str {
     if mode == Mode::Merge { "merge" } else { "ordered" }
-}
-
-impl Source {
-    fn read(servers: &Servers, set: &Set) -> Self {
-        let status = CaptureStatus {
-            source: set.source_server.clone(),
-            schema: set.capture_schema.clone(),
-            ..CaptureStatus::default()
-        };
-        let mut source = Self { status, link: None, problems: Vec::new(), is_needed: false };
-        source.status.error = servers
-            .named(&set.source_server)
-            .and_then(|server| source.fill(&server))
-            .err()
-            .map(|error| error.to_string());
-        source.status.state = match &source.status {
-            CaptureStatus { error: Some(_), .. } => "failed",
-            CaptureStatus { running: false, .. } => "not running",
-            CaptureStatus { lag_seconds, .. } if *lag_seconds > Some(source.lag_limit()) => "behind",
-            _ => "running",
-        };
-        source
-    }
-
-    fn lag_limit(&self) -> f64 {
-        if self.status.foreign { FOREIGN_LAG_LIMIT_SECONDS } else { LAG_LIMIT_SECONDS }
-    }
-
-    fn fill(&mut self, server: &Server) -> Result<()> {
-        let mut session = server.connect()?;
-        let (schema, db) = (Schema::of_source(&mut *session, &self.status.schema)?, &mut *session);
-        let outcome = match schema.keeper() {
-            Keeper::Nobody => return Ok(()),
-            Keeper::Us => self.fill_ours(server, db, &schema),
-            Keeper::Other { .. } => self.fill_foreign(db, &schema),
-        };
-        self.link = Some((session, schema));
-        outcome
-    }
-
-    fn fill_ours(&mut self, server: &Server, db: &mut dyn Session, schema: &Schema) -> Result<()> {
-        self.problems = registration::all(db, schema)?
-            .into_iter()
-            .filter_map(|source| Some((source.table, source.problem?)))
-            .collect();
-        self.status.running = lease::is_held(db, schema, lease::CAPTURE)?;
-        self.status.position = registration::progress(db, schema)?.map(|(position, _)| position.to_string());
-        let (Backlog { since, staged_rows }, now) = (backlog(server, db, schema)?, db.now()?);
-        self.status.lag_seconds = self.status.position.as_ref().map(|_| seconds(since.unwrap_or(now), now));
-        self.status.staged_rows = staged_rows;
-        problem::read(db, schema, lease::CAPTURE)?.map_or(Ok(()), |problem| Err(problem.error))
-    }
-
-    /// IBM's Capture shows that it runs by moving the global row's time. Nothing shows it of a table's own feeder.
-    fn fill_foreign(&mut self, db: &mut dyn Session, schema: &Schema) -> Result<()> {
-        let (global, entries, now) = (foreign::global_progress(db, schema)?, foreign::entries(db, schema)?, db.now()?);
-        self.status.foreign = true;
-        self.status.running = entries.iter().any(|entry| entry.progress.is_some());
-        self.status.position = global.map(|(position, _)| position.to_string());
-        self.status.lag_seconds = global.and_then(|(_, time)| Some(seconds(time?, now)));
-        self.problems = entries.into_iter().filter_map(|entry| Some((entry.table, entry.problem?))).collect();
-        Ok(())
-    }
-
-    /// Whether the set is held, and for how many seconds changes are kept otherwise.
-    fn retention(&mut self, set: &Set) -> Result<(bool, Option<f64>)> {
-        let Some((db, schema)) = &mut self.link else { return Ok((false, None)) };
-        let query =
-            schema.sql("SELECT RETENTION_LIMIT FROM ASN.IBMSNAP_CAPPARMS WHERE coalesce(AUTOPRUNE, 'Y') <> 'N'");
-        let minutes =
-            db.has_table(&schema.table("IBMSNAP_CAPPARMS"))?.then(|| db.value::<i32>(query)).transpose()?.flatten();
-        Ok((
-            !schema.is_foreign() && capply_sql::control::readers::is_held(&mut **db, schema, set)?,
-            minutes.map(|minutes| 60.0 * f64::from(minutes)),
-        ))
-    }
-
-    /// How old the first change after `position` is. `None` if the source cannot be asked.
-    fn age_after(&mut self, position: Position, members: &[subscription::Member]) -> Result<Option<f64>> {
-        let Some((db, schema)) = &mut self.link else { return Ok(None) };
-        let (db, after) = (&mut **db, Chunk { position: position.at(position.offset + 1), ..Chunk::default() });
-        let next = match schema.is_foreign() {
-            true if position >= registration::captured(db, schema, members)? => None,
-            true => match foreign::time_after(db, schema, position)? {
-                None => return Ok(None),
-                time => time,
-            },
-            false => chunk::starting_with(db, schema, &after, 1)?.pop().map(|chunk| chunk.time),
-        };
-        let now = db.now()?;
-        Ok(Some(seconds(next.unwrap_or(now), now)))
-    }
-}
-
-fn seconds(from: Timestamp, to: Timestamp) -> f64 {
-    to.duration_since(from).as_millis().max(0) as f64 / 1000.0
 }

@@ -13,7 +13,7 @@ use capply_sql::control::subscription::{self, MemberState, Set};
 use capply_sql::control::{Part, Schema, progress};
 use capply_sql::data::{Batch, Value, fit};
 use capply_sql::engine::Session;
-use capply_sql::{Error, Link, Result, Stop};
+use capply_sql::{Code, Error, Link, Result, Stop};
 use itertools::Itertools;
 use std::time::Duration;
 
@@ -61,7 +61,7 @@ pub fn persevere(attempt: &Attempt<'_>, reverse: &Set, stop: &Stop) {
             && error.is_lasting()
             && std::mem::replace(&mut said, error.to_string()) != said
         {
-            tracing::warn!("set {}: cannot settle its conflicts: {error}", attempt.set.id);
+            Code::UNSETTLED.log(format_args!("set {}: cannot settle its conflicts: {error}", attempt.set.id));
         }
     }
 }

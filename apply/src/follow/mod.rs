@@ -14,11 +14,11 @@ pub use alter::{redescribe_files, rename_in_scope};
 use capply_sql::control::progress::{self, TableCopy};
 use capply_sql::control::registration::{Registration, Registrations};
 use capply_sql::control::subscription::{Member, MemberState, OnChange, Set, TargetKind};
-use capply_sql::control::trace::{self, Level};
+use capply_sql::control::trace;
 use capply_sql::control::{Schema, readers, rejected};
 use capply_sql::data::{Kind, Table, quote};
 use capply_sql::engine::Session;
-use capply_sql::{Error, Result, failpoint};
+use capply_sql::{Code, Error, Result, failpoint};
 use wording::Hop;
 
 pub struct Follower<'a> {
@@ -240,7 +240,7 @@ impl Follower<'_> {
         self.control.commit_all(member.delete(&schema, id).into_iter().chain([trace::apply(
             &schema,
             &id.qualifier,
-            Level::Warning,
+            Code::MEMBER_ENDED,
             &message,
         )]))
     }
@@ -267,11 +267,9 @@ impl Follower<'_> {
 
     fn say(&mut self, statements: &[String]) -> Result<()> {
         let (schema, id) = (Schema::asn(self.control.dialect()), &self.set.id);
-        self.control.execute_all(
-            statements.iter().map(|statement| {
-                trace::apply(&schema, &id.qualifier, Level::Info, &format!("set {id}: ran {statement}"))
-            }),
-        )
+        self.control.execute_all(statements.iter().map(|statement| {
+            trace::apply(&schema, &id.qualifier, Code::TARGET_ALTERED, &format!("set {id}: ran {statement}"))
+        }))
     }
 }
 

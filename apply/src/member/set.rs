@@ -271,7 +271,8 @@ impl Members {
             }
             let changes =
                 member.definition.is_captured().then(|| member.changes_query(schema, Stretch::default(), false));
-            changes.into_iter().chain([member.load_query("1 = 0").into()]).collect_vec()
+            let load = (!member.selection.origin.has_dropped()).then(|| member.load_query("1 = 0").into());
+            changes.into_iter().chain(load).collect_vec()
         });
         let remedy = "correct the filter or expression; it may read only the table's ordinary columns";
         source

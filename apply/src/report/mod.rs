@@ -2,18 +2,22 @@
 //!
 //! All of this follows the target's commit and may be lost in a crash, which costs a trail row and delays pruning.
 
+mod gauge;
 mod trail;
+
+pub use gauge::LoadGauge;
 
 pub use trail::{Tally, failure, loaded, loading};
 
 use crate::attempt::Attempt;
+use capply_sql::control::activity::Load;
 use capply_sql::control::progress::Checkpoint;
 use capply_sql::control::subscription::{self, MemberState, Set};
-use capply_sql::control::trace::{self, Level};
+use capply_sql::control::trace;
 use capply_sql::control::{Schema, problem, readers, registration};
 use capply_sql::data::Position;
 use capply_sql::engine::{Session, Sql};
-use capply_sql::{Link, Result, Stop, failpoint};
+use capply_sql::{Code, Link, Result, Stop, failpoint};
 use jiff::Timestamp;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -144,8 +148,9 @@ impl<'a> Ledger<'a> {
         let (schema, id) = (&self.schema, &self.set.id);
         let mut statements = vec![self.set.report_position(schema, &self.source_schema, reached)];
         statements.extend((self.last.is_none() && !self.is_held_back).then(|| problem::clear(schema, &id.job())));
-        let news = || trace::apply(schema, &id.qualifier, Level::Info, &format!("set {id}: following changes"));
-        statements.extend((!tally.synchronised.is_empty()).then(news));
+        let news = || trace::apply(schema, &id.qualifier, Code::FOLLOWING, &format!("set {id}: following changes"));
+        statements
+            .extend((!tally.synchronised.is_empty()).then(|| [news(), Load::clear(schema, id)]).into_iter().flatten());
         let advance = |table| subscription::advance(schema, id, &table, MemberState::Loaded, MemberState::Synchronised);
         statements.extend(tally.synchronised.drain(..).map(advance));
         self.trail.add(tally);
@@ -160,14 +165,14 @@ impl<'a> Ledger<'a> {
         let id = &self.set.id;
         let warnings = tally.reworked.iter().map(|(table, rows)| {
             let message = format!("set {id}: {table} is out of sync: {rows} rows were missing or there already");
-            trace::apply(&self.schema, &id.qualifier, Level::Warning, &message)
+            trace::apply(&self.schema, &id.qualifier, Code::OUT_OF_SYNC, &message)
         });
         let row =
             (!tally.members.is_empty()).then(|| trail_row(&self.schema, self.set, since, &tally, Outcome::Applied));
         let rejections = (tally.rejected > 0).then(|| {
             let message =
                 format!("set {id}: put aside changes of {} transactions; see `capply errors list`", tally.rejected);
-            trace::apply(&self.schema, &id.qualifier, Level::Warning, &message)
+            trace::apply(&self.schema, &id.qualifier, Code::PUT_ASIDE, &message)
         });
         warnings.chain(rejections).chain(row).collect()
     }

@@ -2,12 +2,13 @@
 
 use crate::feed::Change;
 use crate::statements::Counts;
+use capply_sql::control::activity::Load;
 use capply_sql::control::subscription::{self, Member, MemberState, Set, SetId};
-use capply_sql::control::trace::{self, Level, capped, storable};
+use capply_sql::control::trace::{self, capped, storable};
 use capply_sql::control::{Schema, problem};
 use capply_sql::data::{Operation, TableName};
 use capply_sql::engine::{Session, Sql};
-use capply_sql::{Error, Result, sql};
+use capply_sql::{Code, Error, Result, sql};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 
@@ -101,7 +102,7 @@ pub(super) fn trail_row(schema: &Schema, set: &Set, since: Timestamp, tally: &Ta
 }
 
 /// Marks the set as failed. An error that merely repeats adds no trail row.
-pub fn failure(db: &mut dyn Session, set: &Set, since: Timestamp, error: &Error, level: Level) -> Result<()> {
+pub fn failure(db: &mut dyn Session, set: &Set, since: Timestamp, error: &Error, is_final: bool) -> Result<()> {
     let schema = Schema::asn(db.dialect());
     db.transaction(|db| {
         let is_defined = db.execute(
@@ -112,7 +113,9 @@ pub fn failure(db: &mut dyn Session, set: &Set, since: Timestamp, error: &Error,
         }
         let members = subscription::members(db, &schema, &set.id)?;
         let member = members.iter().find(|member| Some(&member.target) == error.target());
-        let message = trace::apply(&schema, &set.id.qualifier, level, &format!("set {}: {error}", set.id));
+        let (code, message) = (Code::of(error), format!("set {}: {error}", set.id));
+        (!is_final).then(|| code.log(&message));
+        let message = trace::store(&schema, Some(&set.id.qualifier), code, &message);
         db.execute_all([trail_row(&schema, set, since, &Tally::default(), Outcome::Failed(error, member)), message])
     })
 }
@@ -137,7 +140,8 @@ pub fn loaded(db: &mut dyn Session, set: &Set, since: Timestamp, tables: &[&Memb
     };
     db.commit_all(tables.iter().flat_map(advance).chain([
         problem::clear(&schema, &set.id.job()),
+        Load::clear(&schema, &set.id),
         trail_row(&schema, set, since, &tally, Outcome::Loaded),
-        trace::apply(&schema, &set.id.qualifier, Level::Info, &message),
+        trace::apply(&schema, &set.id.qualifier, Code::LOADED, &message),
     ]))
 }

@@ -1,10 +1,10 @@
 //! Indexes that a load does without. Their definitions are stored by the transaction that drops them, and stay
 //! stored until the one that builds them, so no crash can lose one.
 
-use capply_sql::Result;
 use capply_sql::control::Schema;
 use capply_sql::control::progress::TableCopy;
 use capply_sql::engine::Session;
+use capply_sql::{Code, Result};
 
 /// In the caller's transaction, which must store the copy.
 pub fn set_aside(db: &mut dyn Session, copy: &mut TableCopy) -> Result<()> {
@@ -35,7 +35,7 @@ pub fn restore_indexes(db: &mut dyn Session, copy: &mut TableCopy, will_resume: 
             for create in &copy.indexes_to_build {
                 // On an empty table this fails only if the user has changed it, or made the index by hand.
                 if let Some(refusal) = db.try_execute(&create[..])? {
-                    tracing::warn!("could not run {create}: {}", refusal.cause());
+                    Code::INDEX_LOST.log(format_args!("could not run {create}: {}", refusal.cause()));
                 }
             }
         }

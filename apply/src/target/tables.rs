@@ -8,7 +8,7 @@ use capply_sql::control::subscription::{Member, MemberState, Set};
 use capply_sql::control::{Schema, readers};
 use capply_sql::data::TableName;
 use capply_sql::engine::Session;
-use capply_sql::{Error, Result};
+use capply_sql::{Code, Error, Result};
 use foldhash::HashMap;
 
 /// The set's copies, after clearing away unfinished loads and forgetting the tables that it no longer keeps current.
@@ -61,5 +61,5 @@ pub fn create_missing_targets<'a>(
     let missing: Vec<_> =
         new.into_iter().zip(targets).filter_map(|(member, table)| table.is_none().then_some(member)).collect();
     let ddl = target_ddl(source, target, &missing)?;
-    run_ddl(target, &ddl).map(|notes| notes.iter().for_each(|note| tracing::info!("{note}")))
+    run_ddl(target, &ddl).map(|notes| notes.iter().for_each(|note| Code::TARGET_ALTERED.log(note)))
 }

@@ -125,6 +125,11 @@ pub trait Method: Send + Sync {
 
     fn backlog(&self, db: &mut dyn Session, resume: u64) -> Result<Backlog>;
 
+    /// The bytes of log that the server keeps for this Capture alone.
+    fn held_log(&self, _db: &mut dyn Session) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
     /// Has the next reader put less into each commit. Tells whether it can.
     fn take_smaller_steps(&self) -> bool {
         false

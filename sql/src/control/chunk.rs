@@ -53,10 +53,14 @@ fn read(row: &mut Row) -> Result<Chunk> {
 
 impl Chunk {
     pub fn insert(&self, schema: &Schema) -> Result<Sql> {
-        let insert = schema.sql("INSERT INTO ASN.CAPPLY_CHUNK VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, {NOW})");
+        let insert = schema.sql("INSERT INTO ASN.CAPPLY_CHUNK VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, {NOW})");
         let Self { position, id, whole, token, time, last_intent, bytes, register_changed, .. } = *self;
         let counts = serde_json::to_string(&self.counts)?;
-        Ok(sql!(insert, position, id, whole, token, time, last_intent, bytes, counts, register_changed))
+        Ok(sql!(insert, position, id, whole, token, time, last_intent, bytes, counts, register_changed, self.rows()))
+    }
+
+    fn rows(&self) -> u64 {
+        self.counts.iter().map(|(_, rows)| rows).sum()
     }
 
     /// Deletes up to `most` chunks from `oldest` on. This one stays, so that a reader at it can find its place.
@@ -107,4 +111,34 @@ pub fn little_follows(db: &mut dyn Session, schema: &Schema, position: Position,
     );
     let is_little = |row: &mut Row| Ok(row.get::<u64>()? < MOST_CHUNKS && row.get::<u64>()? <= bytes);
     Ok(db.query_first(sql!(schema.sql(&query), position), is_little)? == Some(true))
+}
+
+/// What follows a position. Beyond its first chunks, the rest is taken to be like them.
+#[derive(Default)]
+pub struct Volume {
+    /// The time of the first.
+    pub since: Option<Timestamp>,
+    pub rows: u64,
+    pub bytes: u64,
+    /// The rows of the registrations that were asked about.
+    pub own_rows: u64,
+}
+
+pub fn volume(db: &mut dyn Session, schema: &Schema, after: Position, is_own: impl Fn(i64) -> bool) -> Result<Volume> {
+    const SAMPLE: usize = 100;
+    let sample =
+        starting_with(db, schema, &Chunk { position: after.at(after.offset + 1), ..Chunk::default() }, SAMPLE)?;
+    let newest = (sample.len() == SAMPLE).then(|| whole_through(db, schema, Position::LAST)).transpose()?.flatten();
+    let beyond = newest
+        .zip(sample.last())
+        .map_or(0, |(newest, last)| newest.last_intent.offset.saturating_sub(last.last_intent.offset));
+    let seen: u64 = sample.iter().map(Chunk::rows).sum();
+    let scaled = |amount: u64| (u128::from(amount) * u128::from(seen + beyond) / u128::from(seen.max(1))) as u64;
+    let own = sample.iter().flat_map(|chunk| &chunk.counts).filter(|(id, _)| is_own(*id)).map(|(_, rows)| rows).sum();
+    Ok(Volume {
+        since: sample.first().map(|chunk| chunk.time),
+        rows: seen + beyond,
+        bytes: scaled(sample.iter().map(|chunk| chunk.bytes).sum()),
+        own_rows: if seen == 0 { beyond } else { scaled(own) },
+    })
 }

@@ -10,7 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use std::time::{Duration, Instant};
 
 const RENEWAL: Duration = Duration::from_millis(1500);
-const EXPIRY: SignedDuration = SignedDuration::from_secs(6);
+pub(super) const EXPIRY: SignedDuration = SignedDuration::from_secs(6);
 
 pub const CAPTURE: &str = "CAPTURE";
 

@@ -2,8 +2,11 @@
 //!
 //! A function that returns `Sql` only builds the statement, so that callers can commit several as one.
 
+pub mod activity;
+pub mod alert;
 pub mod ccd;
 pub mod chunk;
+pub mod command;
 pub mod conflict;
 pub mod event;
 pub mod foreign;
@@ -20,5 +23,6 @@ pub mod signal;
 pub mod subscription;
 pub mod trace;
 pub mod unit;
+mod views;
 
 pub use schema::{Keeper, Part, Schema, is_ours};

@@ -238,17 +238,22 @@ impl Registration {
         self.on_row(schema, sql!(update, at, at))
     }
 
-    /// Ends the capture of the table. Every reader that had started loses its place; one still asking keeps asking.
-    pub fn deactivate(&self, schema: &Schema, problem: Option<&Error>) -> [Sql; 3] {
-        let register = "UPDATE ASN.IBMSNAP_REGISTER SET STATE = ?, CD_OLD_SYNCHPOINT = NULL, CD_NEW_SYNCHPOINT = NULL";
-        let readers = "UPDATE ASN.IBMSNAP_PRUNCNTL SET SYNCHPOINT = CASE WHEN SYNCHPOINT = ? THEN SYNCHPOINT END";
+    /// Ends the capture of the table. What was captured until now can still be read.
+    pub fn stop(&self, schema: &Schema, problem: Option<&Error>) -> [Sql; 2] {
         let (cause, remedy) = (problem.map(Error::cause), problem.map(|problem| problem.remedy().unwrap_or_default()));
         [
-            sql!(register, if problem.is_some() { "S" } else { "I" }),
+            sql!("UPDATE ASN.IBMSNAP_REGISTER SET STATE = ?", if problem.is_some() { "S" } else { "I" }),
             sql!("UPDATE ASN.CAPPLY_SOURCE SET CAUSE = ?, REMEDY = ?", cause, remedy),
-            sql!(readers, Position::ZERO),
         ]
         .map(|update| self.on_row(schema, update))
+    }
+
+    /// Stops it, and every reader that had started loses its place; one still asking keeps asking.
+    pub fn deactivate(&self, schema: &Schema, problem: Option<&Error>) -> Vec<Sql> {
+        let register = "UPDATE ASN.IBMSNAP_REGISTER SET CD_OLD_SYNCHPOINT = NULL, CD_NEW_SYNCHPOINT = NULL";
+        let readers = "UPDATE ASN.IBMSNAP_PRUNCNTL SET SYNCHPOINT = CASE WHEN SYNCHPOINT = ? THEN SYNCHPOINT END";
+        let losses = [sql!(register), sql!(readers, Position::ZERO)].map(|update| self.on_row(schema, update));
+        [self.stop(schema, problem), losses].concat()
     }
 
     pub fn set_newest(&self, schema: &Schema, position: Position) -> Sql {

@@ -115,7 +115,7 @@ pub fn each_page(
     db: &mut dyn Session,
     set: &SetId,
     commit: Option<Position>,
-    take: &mut dyn FnMut(&mut dyn Session, Vec<Entry>) -> Result<()>,
+    mut take: impl FnMut(&mut dyn Session, Vec<Entry>) -> Result<()>,
 ) -> Result<()> {
     let (schema, mut from) = (Schema::asn(db.dialect()), (commit.unwrap_or_default(), Position::ZERO));
     loop {

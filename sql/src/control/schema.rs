@@ -45,6 +45,10 @@ impl Part {
     fn tables(self) -> impl Iterator<Item = &'static str> {
         self.statements().filter_map(created_table)
     }
+
+    fn views(self) -> impl Iterator<Item = &'static str> {
+        self.statements().filter_map(|statement| statement.strip_prefix("CREATE VIEW ASN.")?.split(' ').next())
+    }
 }
 
 fn created_table(statement: &str) -> Option<&str> {
@@ -65,7 +69,8 @@ pub fn is_ours(table: &TableName) -> bool {
         Ledger::Kept.prefix(),
     ];
     let made_for_a_table = marks.iter().any(|mark| name.contains(mark));
-    let is_control_table = || Part::ALL.into_iter().flat_map(Part::tables).any(|ours| name.ends_with(ours));
+    let is_control_table =
+        || Part::ALL.into_iter().flat_map(|part| part.tables().chain(part.views())).any(|ours| name.ends_with(ours));
     made_for_a_table || ((name.contains("CAPPLY_") || name.contains("IBMSNAP_")) && is_control_table())
 }
 
@@ -254,6 +259,9 @@ impl Schema {
         }
         let is_borrowed = self.borrows(db, part)?;
         let drop = |db: &mut dyn Session, part: Part| {
+            for view in part.views().map(|view| self.table(view)) {
+                db.describe_one(&view)?.map(|_| db.execute(format!("DROP VIEW {}", view.quoted()))).transpose()?;
+            }
             let ours = part.tables().filter(|table| !is_borrowed || table.starts_with("CAPPLY_"));
             db.table_drops(&ours.map(|table| self.table(table)).collect::<Vec<_>>())
                 .and_then(|drops| db.execute_all(drops))
@@ -280,6 +288,10 @@ impl Schema {
         let is_borrowed = first.map(|table| db.has_table(&self.table(table))).transpose()? == Some(true);
         let (mut statements, mut table, mut exists) = (Vec::new(), TableName::default(), false);
         for text in part.statements() {
+            if text.starts_with("CREATE VIEW") {
+                statements.extend(super::views::spell(text, self.dialect).map(|view| self.sql(&view)));
+                continue;
+            }
             let mut statement = [
                 ("{BYTES}", types.bytes),
                 ("{TIMESTAMP}", types.timestamp),

@@ -2,43 +2,39 @@
 
 use super::Schema;
 use crate::engine::{Session, Sql};
-use crate::{Result, sql};
+use crate::{Code, Result, sql};
 use jiff::Timestamp;
 
 const LENGTH: usize = 1024;
 
-#[derive(Clone, Copy, Debug)]
-pub enum Level {
-    Info,
-    Warning,
-    Error,
-    /// An error that ends the program, which prints it then.
-    Fatal,
+/// Logs the message, and returns the statement that stores it.
+pub fn capture(schema: &Schema, code: Code, message: &str) -> Sql {
+    code.log(message);
+    store(schema, None, code, message)
 }
 
-impl Level {
-    /// Writes the message to the program's log, and gives the word for the table.
-    fn log(self, message: &str) -> &'static str {
-        match self {
-            Self::Info => tracing::info!("{message}"),
-            Self::Warning => tracing::warn!("{message}"),
-            Self::Error => tracing::error!("{message}"),
-            Self::Fatal => {}
-        }
-        ["INFO", "WARNING", "ERROR", "ERROR"][self as usize]
+/// Logs the message, and returns the statement that stores it.
+pub fn apply(schema: &Schema, qualifier: &str, code: Code, message: &str) -> Sql {
+    code.log(message);
+    store(schema, Some(qualifier), code, message)
+}
+
+/// An Apply's message has a qualifier. By itself it is for an error that ends the program, which prints it then.
+pub fn store(schema: &Schema, qualifier: Option<&str>, code: Code, message: &str) -> Sql {
+    let text = storable(&format!("{code} {message}"), LENGTH);
+    match qualifier {
+        Some(qualifier) => sql!(
+            schema.sql("INSERT INTO ASN.IBMSNAP_APPLYTRACE VALUES (?, {NOW}, ?, ?)"),
+            qualifier,
+            code.severity(),
+            text
+        ),
+        None => sql!(
+            schema.sql("INSERT INTO ASN.IBMSNAP_CAPTRACE (OPERATION, DESCRIPTION) VALUES (?, ?)"),
+            code.severity(),
+            text
+        ),
     }
-}
-
-/// Logs the message, and returns the statement that stores it.
-pub fn capture(schema: &Schema, level: Level, message: &str) -> Sql {
-    let insert = schema.sql("INSERT INTO ASN.IBMSNAP_CAPTRACE (OPERATION, DESCRIPTION) VALUES (?, ?)");
-    sql!(insert, level.log(message), storable(message, LENGTH))
-}
-
-/// Logs the message, and returns the statement that stores it.
-pub fn apply(schema: &Schema, qualifier: &str, level: Level, message: &str) -> Sql {
-    let insert = schema.sql("INSERT INTO ASN.IBMSNAP_APPLYTRACE VALUES (?, {NOW}, ?, ?)");
-    sql!(insert, qualifier, level.log(message), storable(message, LENGTH))
 }
 
 /// `rows` is a table and a condition that ends with a time column.

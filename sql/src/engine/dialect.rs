@@ -34,6 +34,16 @@ pub struct ControlTypes<'a> {
     pub now: &'a str,
 }
 
+/// What the status views need, each as an expression with `#` for its argument.
+pub struct ViewFunctions {
+    /// Bytes, in upper case.
+    pub hex: &'static str,
+    /// Text, less its leading zeros.
+    pub without_zeros: &'static str,
+    /// The seconds since a time of the control tables.
+    pub age: &'static str,
+}
+
 /// What a column's values must allow, which on some engines limits their length.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Usage {
@@ -58,6 +68,10 @@ pub trait Dialect: Sync {
     fn name(&self) -> &'static str;
     fn capabilities(&self) -> Capabilities;
     fn control_types(&self) -> ControlTypes<'_>;
+
+    fn view_functions(&self) -> Option<ViewFunctions> {
+        None
+    }
 
     /// The catalog's spelling of a name that was written without quotes.
     fn fold(&self, name: &str) -> String;

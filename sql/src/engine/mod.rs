@@ -13,7 +13,7 @@ pub mod token;
 mod write;
 
 pub use address::Address;
-pub use dialect::{Capabilities, Carriage, ControlTypes, Dialect, Usage};
+pub use dialect::{Capabilities, Carriage, ControlTypes, Dialect, Usage, ViewFunctions};
 pub use odbc::prepare_process;
 pub use session::{Finding, Load, Pruned, Reply, Role, Session, SetAside, Size, Step};
 pub use sql::{Sql, split_sql};

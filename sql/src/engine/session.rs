@@ -156,6 +156,11 @@ pub trait Session: Send {
     fn is_being_written(&mut self, _table: &TableName) -> Result<bool> {
         Ok(false)
     }
+    /// The open transaction that has been writing for longest: whose it is, and when it began.
+    fn oldest_writer(&mut self) -> Result<Option<(String, Timestamp)>> {
+        Ok(None)
+    }
+
     /// Whether any session with this label makes another wait.
     fn is_blocking(&mut self, _label: &str) -> Result<bool> {
         Ok(false)

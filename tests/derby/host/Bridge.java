@@ -28,6 +28,7 @@ final class Bridge {
             new Rule("(CREATE|ALTER) TABLE",
                     "\\bTIMESTAMP\\s*\\(12\\) NOT NULL GENERATED ALWAYS AS TRANSACTION START ID\\b",
                     found -> "TIMESTAMP NOT NULL GENERATED ALWAYS AS (" + SCHEMA + ".TRANSACTION_START_ID())"),
+            new Rule("CREATE VIEW", "\\b(HEX|DAYS|MIDNIGHT_SECONDS)\\(", found -> SCHEMA + "." + found.group()),
             new Rule("CREATE SEQUENCE", " CACHE \\d+ ORDER\\b", found -> ""),
             new Rule("CREATE TABLE",
                     "(?<=\\))(?:\\s*(?:ORGANIZE BY ROW|IN (?:" + NAME + ")|" + DATA_CAPTURE + "))+\\s*$",

@@ -7,7 +7,9 @@ import java.sql.ResultSet;
 import java.sql.SQLException;
 import java.sql.Timestamp;
 import java.time.Instant;
+import java.time.LocalDate;
 import java.time.temporal.ChronoUnit;
+import java.util.HexFormat;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
@@ -44,6 +46,18 @@ public final class Routines {
     public static void setClientInfo(String user, String host, String program, String account, String workload) {}
 
     public static void doNothing() {}
+
+    public static String hex(byte[] bytes) {
+        return HexFormat.of().withUpperCase().formatHex(bytes);
+    }
+
+    public static int days(Timestamp time) {
+        return (int) ChronoUnit.DAYS.between(LocalDate.of(0, 12, 31), time.toLocalDateTime());
+    }
+
+    public static int midnightSeconds(Timestamp time) {
+        return time.toLocalDateTime().toLocalTime().toSecondOfDay();
+    }
 
     public static String pad(String schema) {
         return schema + " ".repeat(Math.max(0, 8 - schema.length()));

@@ -143,6 +143,12 @@ impl Method for Slot {
         Ok(Backlog { since: registration::progress(db, &self.schema)?.map(|(_, time)| time), staged_rows: None })
     }
 
+    fn held_log(&self, db: &mut dyn Session) -> Result<Option<u64>> {
+        let query = "SELECT greatest(pg_current_wal_lsn() - restart_lsn, 0)::bigint FROM pg_replication_slots WHERE slot_name = ? AND restart_lsn IS NOT NULL";
+        let query = sql!(query, self.name(db)?);
+        db.value(query)
+    }
+
     fn origin(&self, db: &mut dyn Session) -> Result<Option<u64>> {
         let query = "SELECT (confirmed_flush_lsn - '0/0')::bigint FROM pg_replication_slots
                      WHERE slot_name = ? AND wal_status <> 'lost' AND database = current_database()";

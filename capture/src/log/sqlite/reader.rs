@@ -6,10 +6,10 @@ use crate::restart::Durable;
 use crate::writer::Writer;
 use capply_sql::control::Schema;
 use capply_sql::control::signal::{APPLIED, APPLIED_END, CUT, IMAGES_ADDED, Signal};
-use capply_sql::control::trace::{self, Level};
+use capply_sql::control::trace;
 use capply_sql::data::{Batch, Cell, Encoding, Field, Operation, TableName, Value};
 use capply_sql::engine::{Pruned, Session};
-use capply_sql::{Error, ErrorKind, Result, sql};
+use capply_sql::{Code, Error, ErrorKind, Result, sql};
 use foldhash::HashMap;
 use itertools::Itertools;
 use jiff::Timestamp;
@@ -101,7 +101,7 @@ impl Reader {
         if marks.last().is_some_and(|&(_, begins)| begins) {
             let message =
                 "a PURGE signal has no PURGE_END, so the deletes of later transactions may count as purged too";
-            writer.sources.decisions.push(trace::capture(&self.schema, Level::Warning, message));
+            writer.sources.decisions.push(trace::capture(&self.schema, Code::STAGING_DAMAGED, message));
         }
         let ends = marks.into_iter().map(|(at, begins)| at - u64::from(begins)).chain([end]);
         Ok(ends.filter(|&end| end > self.read).dedup().collect())

@@ -4,7 +4,7 @@ use super::standard::TypeNames;
 use super::{db2, types};
 use crate::data::{Batch, Cell, Column, Encoding, Field, Index, Kind, Misfit, TableName, Value, quote};
 use crate::engine::dialect::{equal_values, quoted_list, standard_literal, verb_of};
-use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql, Usage};
+use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql, Usage, ViewFunctions};
 use crate::sql;
 use itertools::Itertools;
 use std::io::Write;
@@ -44,6 +44,11 @@ impl Dialect for OdbcDialect {
 
     fn capabilities(&self) -> Capabilities {
         self.capabilities
+    }
+
+    fn view_functions(&self) -> Option<ViewFunctions> {
+        let age = "((DAYS({NOW}) - DAYS(#)) * 86400 + MIDNIGHT_SECONDS({NOW}) - MIDNIGHT_SECONDS(#))";
+        self.is_db2().then_some(ViewFunctions { hex: "HEX(#)", without_zeros: "TRIM(LEADING '0' FROM #)", age })
     }
 
     fn control_types(&self) -> ControlTypes<'_> {

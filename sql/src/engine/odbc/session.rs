@@ -4,7 +4,7 @@ use super::standard::{self, TypeNames};
 use super::{Address, catalog, db2, write};
 use crate::data::{Batch, Column, Field, Kind, Position, Table, TableName, Value, quote};
 use crate::engine::{Dialect, Finding, Load, Pruned, Reply, Role, Session, Size, Step};
-use crate::{Result, Stop, sql};
+use crate::{Code, Result, Stop, sql};
 use foldhash::HashMap;
 use odbc_api::sys::InfoType;
 use std::sync::{LazyLock, Mutex};
@@ -271,9 +271,8 @@ impl Session for Odbc {
     fn await_writers(&mut self, table: &Table) -> Result<()> {
         loop {
             match self.db().execute_all(db2::await_writers(table)) {
-                Err(error) if matches!(error.sqlstate(), Some("40001" | "57033")) => {
-                    tracing::info!("waiting for a transaction that has changed {} to end", table.name)
-                }
+                Err(error) if matches!(error.sqlstate(), Some("40001" | "57033")) => Code::AWAITS_WRITER
+                    .log(format_args!("waiting for a transaction that has changed {} to end", table.name)),
                 outcome => return outcome,
             }
         }

@@ -3,7 +3,7 @@ use crate::data::{
     Batch, Cell, Column, Encoding, Field, HAS_NUL, Index, Kind, Misfit, NOT_FINITE, TableName, Value, quote, shorten,
 };
 use crate::engine::dialect::{quoted_list, verb_of};
-use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql, Usage};
+use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql, Usage, ViewFunctions};
 use crate::sql;
 use itertools::Itertools;
 use std::io::Write;
@@ -36,6 +36,14 @@ impl Dialect for PostgresDialect {
             name_bytes: NAME_BYTES,
             columns: 1600,
         }
+    }
+
+    fn view_functions(&self) -> Option<ViewFunctions> {
+        Some(ViewFunctions {
+            hex: "upper(encode(#, 'hex'))",
+            without_zeros: "ltrim(#, '0')",
+            age: "round(extract(epoch FROM clock_timestamp() - #)::numeric, 3)",
+        })
     }
 
     fn control_types(&self) -> ControlTypes<'_> {

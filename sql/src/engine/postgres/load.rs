@@ -6,7 +6,7 @@
 
 use crate::data::{Form, Snapshot, Table, TableName};
 use crate::engine::{Load, Session, Size};
-use crate::{Error, Result, Stop, sql};
+use crate::{Code, Error, Result, Stop, sql};
 use itertools::Itertools;
 use std::time::{Duration, Instant};
 
@@ -49,7 +49,8 @@ pub(super) fn await_open_writers(db: &mut dyn Session, stop: &Stop) -> Result<()
         if Instant::now() > next_message {
             let (transaction, process): (String, Option<i32>) = (writer.get()?, writer.get()?);
             let process = process.map_or("prepared".to_owned(), |process| format!("process {process}"));
-            tracing::info!("the load waits for the source's open transaction {transaction} ({process}) to end");
+            Code::AWAITS_WRITER
+                .log(format_args!("the load waits for the source's open transaction {transaction} ({process}) to end"));
             next_message += Duration::from_secs(60);
         }
         stop.sleep(pause)?;

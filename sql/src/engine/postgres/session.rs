@@ -155,6 +155,15 @@ impl Session for Postgres {
         self.db().exists(sql!(query, table.quoted()))
     }
 
+    fn oldest_writer(&mut self) -> Result<Option<(String, jiff::Timestamp)>> {
+        // Any database's transaction holds back the log. Those of other users need pg_read_all_stats.
+        let query = "SELECT format('process %s of %s in %s (%s)', pid, usename, datname, application_name), xact_start
+                 FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND xact_start IS NOT NULL
+                 UNION ALL SELECT format('prepared transaction %L in %s', gid, database), prepared FROM pg_prepared_xacts
+                 ORDER BY 2 LIMIT 1";
+        self.db().query_first(query, |row| Ok((row.get()?, row.get()?)))
+    }
+
     fn is_blocking(&mut self, label: &str) -> Result<bool> {
         let query = "SELECT 1 FROM pg_locks waiter, pg_stat_activity ours
                      WHERE NOT waiter.granted AND ours.application_name = ?

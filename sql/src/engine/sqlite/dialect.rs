@@ -3,7 +3,7 @@ use crate::data::{
     Batch, Cell, Column, Encoding, Field, Index, Kind, Misfit, TableName, Value, exact_float, fit, quote,
 };
 use crate::engine::dialect::{equal_values, quoted_list, verb_of};
-use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql, Usage};
+use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql, Usage, ViewFunctions};
 use itertools::Itertools;
 use rusqlite::types::ValueRef;
 
@@ -27,6 +27,14 @@ impl Dialect for SqliteDialect {
             name_bytes: 128,
             columns: 2000,
         }
+    }
+
+    fn view_functions(&self) -> Option<ViewFunctions> {
+        Some(ViewFunctions {
+            hex: "hex(#)",
+            without_zeros: "ltrim(#, '0')",
+            age: "round((julianday('now') - julianday(#)) * 86400, 3)",
+        })
     }
 
     fn control_types(&self) -> ControlTypes<'_> {
