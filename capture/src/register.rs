@@ -6,7 +6,7 @@ use crate::schema::examine;
 use capply_sql::control::registration::{self, Registration, State};
 use capply_sql::control::shape::{INTENTSEQ, Logging, Shape};
 use capply_sql::control::{Part, Schema, foreign, is_ours, readers, signal};
-use capply_sql::data::{Position, Table, TableName, quote, shorten};
+use capply_sql::data::{Position, Table, TableName, Value, shorten};
 use capply_sql::engine::{Session, Sql};
 use capply_sql::{Error, Result, Server, sql};
 use foldhash::HashSet;
@@ -292,11 +292,8 @@ impl<'a> Registrar<'a> {
             if wanted.len() > dialect.capabilities().columns {
                 return Err(too_wide(&source.table));
             }
-            let cd_table = source.cd_table.quoted();
             let added = wanted.iter().filter(|column| !had.contains(column));
-            statements.extend(added.map(|column| {
-                format!("ALTER TABLE {cd_table} ADD COLUMN {} {}", quote(&column.name), column.declared).into()
-            }));
+            statements.extend(added.map(|column| dialect.add_column(&source.cd_table, column, &Value::Null).into()));
             statements.push(source.set_images_from(schema, None));
             statements.push(signal::send(schema, "CMD", signal::IMAGES_ADDED, &source.id.to_string()));
             notes.push(format!("the CD table of {} now keeps old values too", source.table));

@@ -76,9 +76,8 @@ impl Restart {
         })
     }
 
-    /// Opens a new epoch, later than any that this source, or a backup of it, has had.
     fn begin_epoch(db: &mut dyn Session, schema: &Schema, previous: Option<Self>, resume: u64) -> Result<Self> {
-        let epoch = (now().as_second() as u64).max(previous.map_or(0, |previous| previous.position.epoch + 1));
+        let epoch = next_epoch(previous);
         let start = Self { position: Position { epoch, offset: 0 }, time: now(), resume, written: now() };
         let global =
             "INSERT INTO ASN.IBMSNAP_REGISTER (SOURCE_OWNER, SOURCE_TABLE, GLOBAL_RECORD, STATE, SYNCHPOINT, SYNCHTIME)
@@ -101,6 +100,11 @@ pub fn backlog(server: &Server, db: &mut dyn Session, schema: &Schema) -> Result
     if method.origin(db)?.is_some() { method.backlog(db, resume) } else { Ok(Backlog::default()) }
 }
 
+/// Later than any that this source, or a backup of it, has had.
+fn next_epoch(previous: Option<Restart>) -> u64 {
+    (now().as_second() as u64).max(previous.map_or(0, |previous| previous.position.epoch + 1))
+}
+
 /// The databases keep microseconds.
 fn now() -> Timestamp {
     Timestamp::from_microsecond(Timestamp::now().as_microsecond()).expect("the present is in range")
@@ -109,6 +113,7 @@ fn now() -> Timestamp {
 /// Resumes where the last Capture stopped. `None` if the log from there on is gone.
 pub fn warm(db: &mut dyn Session, schema: &Schema, method: &dyn Method) -> Result<Option<Restart>> {
     let origin = method.origin(db)?;
+    let moved = origin.map(|_| method.relocate(db)).transpose()?.flatten();
     let Some(stored) = Restart::read(db, schema)? else {
         let Some(origin) = origin else {
             let has_readers = db.exists(schema.sql("SELECT 1 FROM ASN.IBMSNAP_PRUNCNTL"))?;
@@ -121,6 +126,12 @@ pub fn warm(db: &mut dyn Session, schema: &Schema, method: &dyn Method) -> Resul
     }
     db.transaction(|db| {
         let mut fenced = stored;
+        if let Some((resume, record)) = moved {
+            // Its offsets may be lower, so they get an epoch of their own.
+            (fenced.position, fenced.resume) = (Position { epoch: next_epoch(Some(stored)), offset: 0 }, resume);
+            let message = "another server has taken the source's place, and Capture goes on in its log";
+            db.execute_all([record, trace::capture(schema, Level::Warning, message)])?;
+        }
         if db.execute(stored.advance(schema, &mut fenced))? != 1 {
             return Err(Error::stale("another Capture is writing"));
         }

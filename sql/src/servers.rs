@@ -151,7 +151,9 @@ fn checked_name(name: &str) -> Result<String> {
     // The text is not repeated: it may be a mistyped address with a password in it.
     Err(Error::usage(
         "a server is neither a name nor a URL",
-        format!("give postgres://USER@HOST/DATABASE, sqlite:FILE, or up to {NAME_LIMIT} letters, digits and _"),
+        format!(
+            "give postgres://USER@HOST/DATABASE, mysql://USER@HOST/DATABASE, sqlite:FILE, or up to {NAME_LIMIT} letters, digits and _"
+        ),
     ))
 }
 

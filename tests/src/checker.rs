@@ -2,6 +2,7 @@
 
 use crate::database::{Database, Engine};
 use crate::db2::in_user_schema;
+use crate::mysql::in_user_database;
 use crate::session::{Cell, Row};
 
 /// A user's table. On SQLite, in PostgreSQL's `public` and in the Db2 user's own schema, the schema is empty.
@@ -19,7 +20,9 @@ impl Table {
     pub fn sql_name(&self, database: &Database) -> String {
         match (self.schema.as_str(), database.engine()) {
             ("", _) => quote(&self.name),
-            (schema, Engine::Postgres | Engine::Derby) => format!("{}.{}", quote(schema), quote(&self.name)),
+            (schema, Engine::Postgres | Engine::Derby | Engine::MySql) => {
+                format!("{}.{}", quote(schema), quote(&self.name))
+            }
             (schema, Engine::Sqlite) => quote(&format!("{schema}_{}", self.name)),
         }
     }
@@ -32,7 +35,7 @@ impl Table {
 
 /// The tables that a database holds now. Partitions count as their root, and our own tables not at all.
 pub fn user_tables(database: &Database) -> Vec<Table> {
-    let rows = database.connect().rows(database.pick3(
+    let rows = database.connect().rows(database.pick4(
         "SELECT CASE nspname WHEN 'public' THEN '' ELSE nspname::text END, relname
          FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
          WHERE relkind IN ('r', 'p') AND NOT relispartition AND nspname !~ '^(pg_|asn|information_schema)'",
@@ -42,6 +45,11 @@ pub fn user_tables(database: &Database) -> Vec<Table> {
             "SELECT CASE WHEN TABSCHEMA = CURRENT SCHEMA THEN '' ELSE RTRIM(TABSCHEMA) END, TABNAME FROM SYSCAT.TABLES
              WHERE TYPE = 'T' AND TABSCHEMA NOT LIKE 'ASN%' AND {}",
             in_user_schema("TABSCHEMA")
+        ),
+        &format!(
+            "SELECT CASE WHEN table_schema = database() THEN '' ELSE table_schema END, table_name
+             FROM information_schema.tables WHERE table_type = 'BASE TABLE' AND table_schema NOT LIKE 'ASN%' AND {}",
+            in_user_database("table_schema")
         ),
     ));
     rows.iter().map(|row| Table { schema: row[0].to_string(), name: row[1].to_string() }).collect()
@@ -57,10 +65,12 @@ pub fn assert_equal(source: &Database, target: &Database, tables: &[Table]) {
 /// Compares the source's columns by name, and the rows as a multiset.
 pub fn difference(source: &Database, target: &Database, table: &Table) -> Option<String> {
     // Db2 folds names to upper case, so with it on either side each database is asked for its own spelling.
-    let with_db2 = source.is_derby() || target.is_derby();
+    // So it is between MySQL, which keeps their case, and an engine that folds them.
+    let differ_in_spelling = source.is_derby() || target.is_derby() || source.is_mysql() != target.is_mysql();
     let sides = [source, target].map(|database| {
-        let table = if with_db2 { table.as_spelled_in(database) } else { table.clone() };
-        let own = if with_db2 || std::ptr::eq(database, source) { columns(database, &table) } else { Vec::new() };
+        let table = if differ_in_spelling { table.as_spelled_in(database) } else { table.clone() };
+        let own =
+            if differ_in_spelling || std::ptr::eq(database, source) { columns(database, &table) } else { Vec::new() };
         (database, table, own)
     });
     let wanted = &sides[0].2;
@@ -88,7 +98,7 @@ pub fn difference(source: &Database, target: &Database, table: &Table) -> Option
     // PostgreSQL gives a column one type where SQLite gives one to each value, so there only the spelling can agree.
     // The same holds between Db2's types and any other engine's.
     let across = source.engine() != target.engine();
-    let by_spelling = across && (with_db2 || target.is_postgres());
+    let by_spelling = across && (differ_in_spelling || target.is_postgres());
     let sorted = |side: &Side| {
         let mut rows = side.read(&side.columns)?;
         if by_spelling {
@@ -131,7 +141,7 @@ impl Side<'_> {
 
 struct Column {
     name: String,
-    /// Db2 fills the fraction of a decimal or a timestamp with zeros, up to the column's scale.
+    /// Db2 and MySQL fill the fraction of a decimal or a timestamp with zeros, up to the column's scale.
     pads_fraction: bool,
 }
 
@@ -139,7 +149,7 @@ struct Column {
 fn columns(database: &Database, table: &Table) -> Vec<Column> {
     let literal = |text: &str| format!("'{}'", text.replace('\'', "''"));
     let schema = if table.schema.is_empty() { "CURRENT SCHEMA".into() } else { literal(&table.schema) };
-    let rows = database.connect().rows(&database.pick3(
+    let rows = database.connect().rows(&database.pick4(
         format!(
             "SELECT attname, '' FROM pg_attribute WHERE attrelid = to_regclass({}) AND attnum > 0 AND NOT attisdropped
              ORDER BY attnum",
@@ -150,8 +160,14 @@ fn columns(database: &Database, table: &Table) -> Vec<Column> {
             "SELECT COLNAME, TYPENAME FROM SYSCAT.COLUMNS WHERE TABSCHEMA = {schema} AND TABNAME = {} ORDER BY COLNO",
             literal(&table.name)
         ),
+        format!(
+            "SELECT column_name, concat(upper(data_type)) FROM information_schema.columns
+             WHERE table_schema = {} AND table_name = {} ORDER BY ordinal_position",
+            literal(if table.schema.is_empty() { &database.name } else { &table.schema }),
+            literal(&table.name)
+        ),
     ));
-    let pads = |kind: &Cell| matches!(kind.to_string().as_str(), "DECIMAL" | "TIMESTAMP");
+    let pads = |kind: &Cell| matches!(kind.to_string().as_str(), "DECIMAL" | "TIMESTAMP" | "DATETIME" | "TIME");
     rows.iter().map(|row| Column { name: row[0].to_string(), pads_fraction: pads(&row[1]) }).collect()
 }
 

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use tempfile::TempDir;
 
 use crate::db2::{Db2, in_user_schema};
+use crate::mysql::{self, in_user_database};
 use crate::poll::{PATIENCE, eventually, holds_within};
 use crate::server::Server;
 use crate::session::Session;
@@ -18,6 +19,8 @@ pub enum Engine {
     Sqlite,
     /// Stands in for Db2, and is a real Db2 if `CAPPLY_TEST_DB2` names one.
     Derby,
+    /// MariaDB, unless `CAPPLY_MYSQLD` names a MySQL.
+    MySql,
 }
 
 impl Engine {
@@ -26,6 +29,7 @@ impl Engine {
             Self::Postgres => "pg",
             Self::Sqlite => "sqlite",
             Self::Derby => "derby",
+            Self::MySql => "mysql",
         }
     }
 }
@@ -34,6 +38,7 @@ enum Home {
     Server(Arc<Server>),
     Folder(TempDir),
     Db2(Db2),
+    MySql(Arc<mysql::Server>),
 }
 
 pub struct Database {
@@ -52,6 +57,7 @@ impl Database {
                 database.lines("PRAGMA journal_mode = WAL");
                 database
             }
+            Engine::MySql => Self::on_mysql(&mysql::Server::borrow()),
             Engine::Derby => {
                 let name = unique_name();
                 Self { home: Home::Db2(Db2::new(&name)), name }
@@ -63,6 +69,12 @@ impl Database {
         let name = unique_name();
         server.connect("postgres").unwrap().run(&format!("CREATE DATABASE {name}"));
         Self { name, home: Home::Server(server.clone()) }
+    }
+
+    pub fn on_mysql(server: &Arc<mysql::Server>) -> Self {
+        let name = unique_name();
+        server.connect("mysql").unwrap().run(&format!("CREATE DATABASE {name} COLLATE {}", mysql::exact_collation()));
+        Self { name, home: Home::MySql(server.clone()) }
     }
 
     /// A new database, on the same server if both are PostgreSQL's.
@@ -78,6 +90,7 @@ impl Database {
             Home::Server(_) => Engine::Postgres,
             Home::Folder(_) => Engine::Sqlite,
             Home::Db2(_) => Engine::Derby,
+            Home::MySql(_) => Engine::MySql,
         }
     }
 
@@ -89,7 +102,11 @@ impl Database {
         self.engine() == Engine::Derby
     }
 
-    /// The one of two spellings that is this engine's. Derby takes SQLite's, which is the plainer and the smaller.
+    pub fn is_mysql(&self) -> bool {
+        self.engine() == Engine::MySql
+    }
+
+    /// The one of two spellings that is this engine's. The others take SQLite's, which is the plainer and the smaller.
     pub fn pick<T>(&self, postgres: T, sqlite: T) -> T {
         if self.is_postgres() { postgres } else { sqlite }
     }
@@ -98,9 +115,17 @@ impl Database {
         if self.is_derby() { db2 } else { self.pick(postgres, sqlite) }
     }
 
+    pub fn pick4<T>(&self, postgres: T, sqlite: T, db2: T, mysql: T) -> T {
+        if self.is_mysql() { mysql } else { self.pick3(postgres, sqlite, db2) }
+    }
+
     /// Where a table with a bare name lives, as the control tables spell it.
     pub fn default_schema(&self) -> String {
-        if self.is_derby() { self.line("VALUES RTRIM(CURRENT SCHEMA)") } else { self.pick("public", "").into() }
+        if self.is_derby() {
+            self.line("VALUES RTRIM(CURRENT SCHEMA)")
+        } else {
+            self.pick4("public", "", "", &self.name).into()
+        }
     }
 
     /// The catalog's spelling of a name in lower case that was written without quotes.
@@ -123,6 +148,36 @@ impl Database {
         }
     }
 
+    pub fn mysql(&self) -> &Arc<mysql::Server> {
+        match &self.home {
+            Home::MySql(server) => server,
+            _ => panic!("{} has no MySQL server", self.engine().label()),
+        }
+    }
+
+    /// Ends its server and starts it again, if it has one to itself. Without `is_clean`, that is a crash.
+    pub fn restart(&self, is_clean: bool) {
+        match &self.home {
+            Home::Server(server) => {
+                if is_clean {
+                    server.stop()
+                } else {
+                    server.crash()
+                }
+                server.start();
+            }
+            Home::MySql(server) => {
+                if is_clean {
+                    server.stop()
+                } else {
+                    server.crash()
+                }
+                server.start();
+            }
+            Home::Folder(_) | Home::Db2(_) => {}
+        }
+    }
+
     pub fn file(&self) -> PathBuf {
         match &self.home {
             Home::Folder(folder) => folder.path().join(&self.name).with_extension("db"),
@@ -135,16 +190,17 @@ impl Database {
             Home::Server(_) => self.url_as("postgres"),
             Home::Folder(_) => format!("sqlite:{}", self.file().display()),
             Home::Db2(db2) => db2.url(),
+            Home::MySql(_) => self.url_as("root"),
         }
     }
 
     /// `login` is `user` or `user:password`.
     pub fn url_as(&self, login: &str) -> String {
-        self.url_through(login, self.server().port)
+        self.url_through(login, if self.is_mysql() { self.mysql().port } else { self.server().port })
     }
 
     pub fn url_through(&self, login: &str, port: u16) -> String {
-        format!("postgres://{login}@127.0.0.1:{port}/{}", self.name)
+        format!("{}://{login}@127.0.0.1:{port}/{}", self.pick("postgres", "mysql"), self.name)
     }
 
     /// This PostgreSQL database, through psqlODBC.
@@ -161,6 +217,7 @@ impl Database {
             Home::Server(server) => server.connect(&self.name),
             Home::Folder(_) => Session::sqlite(&self.file()),
             Home::Db2(db2) => db2.connect().map(Session::Db2),
+            Home::MySql(server) => server.connect(&self.name),
         }
     }
 
@@ -225,6 +282,14 @@ impl Database {
         if self.is_derby() {
             return self.db2_objects();
         }
+        if self.is_mysql() {
+            return self.lines(&format!(
+                "SELECT lower(schema_name) FROM information_schema.schemata WHERE schema_name <> database() AND {}
+                 UNION ALL SELECT lower(table_name) FROM information_schema.tables WHERE {} ORDER BY 1",
+                in_user_database("schema_name"),
+                in_user_database("table_schema")
+            ));
+        }
         self.lines(self.pick(
             "SELECT nspname::text FROM pg_namespace WHERE oid >= 16384 AND nspname !~ '^pg_'
              UNION ALL SELECT relname FROM pg_class WHERE oid >= 16384 AND relname !~ '^pg_toast'
@@ -265,6 +330,7 @@ impl Database {
                 fs::copy(self.file(), self.file().with_extension("backup")).unwrap();
             }
             Home::Db2(db2) => _ = db2.command("back-up", &[]),
+            Home::MySql(server) => server.back_up(),
         }
     }
 
@@ -276,6 +342,7 @@ impl Database {
                 fs::rename(self.file().with_extension("backup"), self.file()).unwrap();
             }
             Home::Db2(db2) => _ = db2.command("restore", &[]),
+            Home::MySql(server) => server.restore(),
         }
     }
 
@@ -286,6 +353,11 @@ impl Database {
 
 impl Drop for Database {
     fn drop(&mut self) {
+        if let Home::MySql(server) = &self.home {
+            // A server that is down is started by its next user, and must be empty then.
+            server.start();
+            server.clear().ok();
+        }
         let Home::Server(server) = &self.home else { return };
         let Ok(mut session) = server.connect("postgres") else { return };
         let name = &self.name;

@@ -6,6 +6,8 @@ pub mod cli;
 pub mod database;
 pub mod db2;
 pub mod ibm;
+pub mod mysql;
+mod patterns;
 pub mod poll;
 pub mod process;
 pub mod proxy;

@@ -190,7 +190,7 @@ impl Rig {
     #[track_caller]
     pub fn cd_table(&self, table: &str) -> String {
         let qualified = r#"'"' || cd_owner || '"."' || cd_table || '"'"#;
-        let name = self.source.pick3(qualified, r#"'"' || cd_table || '"'"#, qualified);
+        let name = self.source.pick4(qualified, r#"'"' || cd_table || '"'"#, qualified, qualified);
         self.source.line(&format!("SELECT {name} FROM ibmsnap_register WHERE source_table = '{table}'"))
     }
 

@@ -50,7 +50,9 @@ impl Server {
         server
     }
 
+    /// MySQL's too.
     pub fn stop_pool() {
+        crate::mysql::Server::stop_pool();
         lock(&POOL).clear();
     }
 
@@ -177,7 +179,7 @@ pub fn tool(name: &str) -> PathBuf {
 }
 
 /// Below the ephemeral range, so that no outgoing connection takes the port while a server restarts.
-fn free_port() -> u16 {
+pub(crate) fn free_port() -> u16 {
     static TAKEN: Mutex<Vec<u16>> = Mutex::new(Vec::new());
     let mut taken = lock(&TAKEN);
     let mut candidates = std::iter::repeat_with(|| fastrand::u16(15_000..32_000)).take(1000);
@@ -186,7 +188,7 @@ fn free_port() -> u16 {
     port.expect("a free loopback port")
 }
 
-fn is_root() -> bool {
+pub(crate) fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
@@ -197,6 +199,6 @@ fn hand_over(path: &Path) {
 }
 
 /// One failed test must not fail the others.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

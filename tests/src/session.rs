@@ -8,6 +8,7 @@ use postgres::{NoTls, SimpleQueryMessage};
 use rusqlite::types::ValueRef;
 
 use crate::db2::Db2Session;
+use crate::mysql::MySqlSession;
 use crate::poll::PATIENCE;
 
 /// Neither output nor commits depend on a server's defaults, and control tables have the same bare names as on SQLite.
@@ -74,6 +75,7 @@ pub enum Session {
     Postgres(Box<postgres::Client>),
     Sqlite(rusqlite::Connection),
     Db2(Db2Session),
+    MySql(Box<MySqlSession>),
 }
 
 impl Session {
@@ -95,6 +97,7 @@ impl Session {
             Self::Postgres(client) => client.batch_execute(sql).map_err(describe),
             Self::Sqlite(connection) => connection.execute_batch(sql).map_err(describe),
             Self::Db2(session) => session.run(sql).map(drop),
+            Self::MySql(session) => session.run(sql).map(drop),
         }
     }
 
@@ -120,6 +123,7 @@ impl Session {
             Self::Postgres(client) => postgres_rows(client, sql).map_err(describe),
             Self::Sqlite(connection) => sqlite_rows(connection, sql).map_err(describe),
             Self::Db2(session) => session.run(sql),
+            Self::MySql(session) => session.run(sql),
         }
     }
 

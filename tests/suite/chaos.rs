@@ -129,10 +129,9 @@ fn books_always_balance(rig: &mut Rig) {
                 Programs { capture, apply: rig.cli.spawn("apply") }
             };
             for (database, crash_round) in [(&rig.source, 5), (&rig.target, 10)] {
-                if round == crash_round && database.is_postgres() {
+                if round == crash_round && (database.is_postgres() || database.is_mysql()) {
                     customers.trade(200);
-                    database.server().crash();
-                    database.server().start();
+                    database.restart(false);
                 }
             }
         }
@@ -153,8 +152,7 @@ fn running_programs_outlive_their_servers(rig: &mut Rig) {
     rig.wait();
     for database in [&rig.source, &rig.target] {
         // A clean shutdown waits for log readers to confirm all they were sent, so Capture must not hold it up.
-        database.server().stop();
-        database.server().start();
+        database.restart(true);
         rig.source.run("UPDATE t SET v = v + 1");
         rig.await_recovery();
     }

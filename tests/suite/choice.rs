@@ -64,12 +64,13 @@ pub fn assert_holds(rig: &Rig, table: &str, query: &str) {
 
 /// In order of their names.
 pub fn column_names(database: &Database, table: &str) -> Vec<String> {
-    let query = database.pick3(
+    let query = database.pick4(
         format!(
             "SELECT attname FROM pg_attribute WHERE attrelid = '{table}'::regclass AND attnum > 0 AND NOT attisdropped"
         ),
         format!("SELECT lower(name) FROM pragma_table_info('{table}')"),
         format!("SELECT lower(colname) FROM syscat.columns WHERE tabname = upper('{table}')"),
+ format!("SELECT lower(column_name) FROM information_schema.columns WHERE table_schema = database() AND table_name = '{table}'"),
     );
     sorted_lines(database, &query)
 }

@@ -65,7 +65,12 @@ fn masked_key_still_finds_its_row(rig: &mut Rig) {
 
 fn filter_guards_a_computation(rig: &mut Rig) {
     // SQLite divides by zero without complaint, but not so the absolute value of its least integer.
-    let (bad, share) = rig.source.pick3(("0", "120 / v"), ("-9223372036854775808", "120 / abs(v)"), ("0", "120 / v"));
+    let (bad, share) = rig.source.pick4(
+        ("0", "120 / v"),
+        ("-9223372036854775808", "120 / abs(v)"),
+        ("0", "120 / v"),
+        ("0", "120 DIV exp(1000 * (v = 0)) DIV v"),
+    );
     let schema = format!("{T}; INSERT INTO t VALUES (5, 'eu', {bad})");
     subscribe(rig, &schema, &format!("t --where `v > 0` --compute `part={share}`"));
     send(
@@ -118,11 +123,13 @@ fn type_is_overridden(rig: &mut Rig) {
     subscribe(rig, T, "t --type v=bigint --compute `twice=v * 2` --type twice=smallint");
     send(rig, "DELETE FROM t WHERE id > 2; UPDATE t SET v = 21 WHERE id = 2");
     assert_rows(rig, "SELECT id, v, twice FROM t", &["1|10|20", "2|21|42"]);
-    let types = rig.target.pick3(
+    let types = rig.target.pick4(
         "SELECT column_name::text, data_type::text FROM information_schema.columns
          WHERE table_name = 't' AND column_name IN ('v', 'twice')",
         "SELECT name, lower(type) FROM pragma_table_info('t') WHERE name IN ('v', 'twice')",
         "SELECT lower(colname), lower(typename) FROM syscat.columns WHERE tabname = 'T' AND colname IN ('V', 'TWICE')",
+        "SELECT column_name, concat(data_type) FROM information_schema.columns
+         WHERE table_schema = database() AND column_name IN ('v', 'twice')",
     );
     assert_rows(rig, types, &["v|bigint", "twice|smallint"]);
 }

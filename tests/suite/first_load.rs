@@ -24,13 +24,22 @@ fn create_large_table(rig: &Rig) {
         "CREATE TABLE t(id integer PRIMARY KEY, v integer, u integer UNIQUE, filler text); CREATE INDEX t_v ON t(v);
          INSERT INTO t SELECT i, i % 100, i, '{}' FROM {}; ANALYZE",
         "p".repeat(300),
-        series(1, if rig.source.is_derby() || rig.target.is_derby() { 15_000 } else { 50_000 })
+        series(
+            1,
+            if rig.source.is_derby() || rig.target.is_derby() {
+                15_000
+            } else if rig.source.is_mysql() {
+                120_000
+            } else {
+                50_000
+            }
+        )
     ));
 }
 
 /// How many indexes of the target's `t` begin with `column`.
 fn indexes_on(rig: &Rig, column: &str) -> i64 {
-    rig.target.count(&rig.target.pick3(
+    rig.target.count(&rig.target.pick4(
         format!(
             "pg_index JOIN pg_attribute ON (attrelid, attnum) = (indrelid, indkey[0])
              WHERE indrelid = 't'::regclass AND indisvalid AND attname = '{column}'"
@@ -39,6 +48,10 @@ fn indexes_on(rig: &Rig, column: &str) -> i64 {
         format!(
             "syscat.indexes i, syscat.indexcoluse c WHERE i.tabname = 'T' AND i.indname = c.indname AND colseq = 1
                  AND colname = upper('{column}')"
+        ),
+        format!(
+            "information_schema.statistics WHERE table_schema = database() AND table_name = 't' AND seq_in_index = 1
+                 AND column_name = '{column}'"
         ),
     ))
 }

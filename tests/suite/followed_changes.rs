@@ -18,7 +18,7 @@ const ANY_TARGET: [(&str, &str); 7] = [
         INSERT INTO orders VALUES (5, 5, 'e', 0, 5)"),
     ("added_with_a_default_that_then_changes", "ALTER TABLE orders ADD c int DEFAULT 1, ADD d varchar(9) NOT NULL DEFAULT 'it''s'
         ALTER TABLE orders ALTER c SET DEFAULT 2
-        INSERT INTO orders VALUES (5, 5, 'e', 0)"),
+        INSERT INTO orders(id, v, s, r) VALUES (5, 5, 'e', 0)"),
     ("added_inside_a_transaction", "INSERT INTO orders VALUES (4, 4, 'd', 0); ALTER TABLE orders ADD c int DEFAULT 1; INSERT INTO orders VALUES (5, 5, 'e', 0, 5)"),
     ("renamed", "ALTER TABLE orders RENAME v TO w
         INSERT INTO orders VALUES (5, 5, 'e', 0)"),
@@ -109,10 +109,8 @@ fn not_null_waits_for_the_rows_that_fill_the_column(rig: &mut Rig) {
     rig.change(
         "INSERT INTO orders VALUES (3, NULL, 'c', 0); UPDATE orders SET v = 0; ALTER TABLE orders ALTER v SET NOT NULL",
     );
-    assert_eq!(
-        rig.target.count("pg_attribute WHERE attrelid = 'orders'::regclass AND attname = 'v' AND attnotnull"),
-        1
-    );
+    let required = "table_name = 'orders' AND column_name = 'v' AND is_nullable = 'NO'";
+    assert_eq!(rig.target.count(&format!("information_schema.columns WHERE {required}")), 1);
 }
 
 fn renamed_table_takes_its_target_along(rig: &mut Rig) {

@@ -3,9 +3,11 @@
 mod choice;
 mod scenario;
 mod unlike_db2;
+mod unlike_mysql;
 
 mod adoption;
 mod changes_and_choices;
+mod all_types;
 mod chaos;
 mod choice_traps;
 mod columns;
@@ -29,6 +31,12 @@ mod ibm_capture;
 mod lanes;
 mod load_handoff;
 mod member_changes;
+mod mysql_cascades;
+mod mysql_changes;
+mod mysql_security;
+mod mysql_source;
+mod mysql_target;
+mod mysql_types;
 mod names;
 mod odbc_drivers;
 mod other_feeders;
@@ -71,6 +79,7 @@ fn main() -> ExitCode {
         two_way::add,
         harness::add,
         adoption::add,
+        all_types::add,
         choice_traps::add,
         columns::add,
         commands::add,
@@ -98,6 +107,12 @@ fn main() -> ExitCode {
         ibm_capture::add,
         load_handoff::add,
         member_changes::add,
+        mysql_cascades::add,
+        mysql_changes::add,
+        mysql_security::add,
+        mysql_source::add,
+        mysql_target::add,
+        mysql_types::add,
         names::add,
         odbc_drivers::add,
         other_feeders::add,

@@ -57,7 +57,7 @@ pub fn write(source: &Database, random: &mut Rng, transactions: u32) {
         for _ in 0..random.u8(1..6) {
             session.run("SAVEPOINT s");
             if let Err(error) = session.try_run(&statement(source, random)) {
-                assert!(error.to_lowercase().contains("unique"), "{error}");
+                assert!(error.to_lowercase().contains("unique") || error.contains("Duplicate entry"), "{error}");
                 session.run("ROLLBACK TO s");
             }
         }

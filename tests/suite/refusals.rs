@@ -105,8 +105,11 @@ fn unknown_names(rig: &mut Rig) {
 fn table_onto_itself(rig: &mut Rig) {
     rig.source.run(ORDERS);
     let url = rig.source.url();
-    let respelled =
-        rig.source.pick(format!("{url}?sslmode=disable"), url.replace("/capply-sqlite", "/./capply-sqlite"));
+    let respelled = if rig.source.is_postgres() || rig.source.is_mysql() {
+        format!("{url}?sslmode=disable")
+    } else {
+        url.replace("/capply-sqlite", "/./capply-sqlite")
+    };
     for target in ["SRC", &respelled] {
         assert_refused(rig, &format!("replicate SRC {target} --once --replace"), &["same"]);
     }
@@ -128,7 +131,7 @@ fn target_lacks_a_column(rig: &mut Rig) {
 }
 
 fn table_too_wide_for_its_cd_table(rig: &mut Rig) {
-    let columns: Vec<_> = (0..rig.source.pick3(1600, 2000, 1012)).map(|at| format!("c{at} smallint")).collect();
+    let columns: Vec<_> = (0..rig.source.pick4(1600, 2000, 1012, 1017)).map(|at| format!("c{at} smallint")).collect();
     rig.source.run(&format!("CREATE TABLE wide({})", columns.join(", ")));
     assert_refused(rig, "register SRC wide", &["wide", "columns"]);
 }

@@ -4,7 +4,8 @@ use std::cell::RefCell;
 use std::panic::{self, AssertUnwindSafe};
 
 use capply_tests::database::Database;
-use capply_tests::database::Engine::{self, Derby, Postgres, Sqlite};
+use capply_tests::database::Engine::{self, Derby, MySql, Postgres, Sqlite};
+use capply_tests::mysql;
 use capply_tests::rig::Rig;
 use capply_tests::server::Server;
 use libtest_mimic::{Arguments, Conclusion, Failed, Trial};
@@ -15,6 +16,8 @@ pub struct Stage {
     pairings: &'static [(Engine, Engine)],
     /// These run in the first mode alone, unless both ends are Db2.
     db2_pairings: &'static [(Engine, Engine)],
+    /// These run in the first mode alone, unless both ends are MySQL.
+    mysql_pairings: &'static [(Engine, Engine)],
     /// It also runs from PostgreSQL to PostgreSQL with `--triggers`.
     by_triggers: bool,
     modes: &'static [&'static str],
@@ -23,14 +26,16 @@ pub struct Stage {
 }
 
 pub const ALL: Stage = BUT_DB2.and_db2(DB2.db2_pairings).and_by_triggers();
-pub const BUT_DB2: Stage = Stage::of(&[(Postgres, Postgres), (Postgres, Sqlite), (Sqlite, Postgres), (Sqlite, Sqlite)]);
+pub const BUT_DB2: Stage = Stage::of(&[(Postgres, Postgres), (Postgres, Sqlite), (Sqlite, Postgres), (Sqlite, Sqlite)])
+    .with_mysql(MYSQL_TO_MYSQL);
 const DB2: Stage = Stage::of(&[]).and_db2(&[(Derby, Derby), (Derby, Postgres), (Postgres, Derby)]);
 pub const FROM_DB2: Stage = Stage::of(&[]).and_db2(&[(Derby, Derby), (Derby, Postgres)]);
 pub const DB2_TO_DB2: Stage = Stage::of(&[]).and_db2(&[(Derby, Derby)]);
 pub const PG_TO_DB2: Stage = Stage::of(&[]).and_db2(&[(Postgres, Derby)]);
 pub const DB2_TO_PG: Stage = Stage::of(&[]).and_db2(&[(Derby, Postgres)]);
 pub const PG_BY_TRIGGERS: Stage = Stage::of(&[]).and_by_triggers();
-pub const SAME_ENGINE: Stage = Stage::of(&[(Postgres, Postgres), (Sqlite, Sqlite)]).and_db2(DB2_TO_DB2.db2_pairings);
+pub const SAME_ENGINE: Stage =
+    Stage::of(&[(Postgres, Postgres), (Sqlite, Sqlite)]).and_db2(DB2_TO_DB2.db2_pairings).with_mysql(MYSQL_TO_MYSQL);
 pub const FROM_PG: Stage = Stage::of(&[(Postgres, Postgres), (Postgres, Sqlite)]);
 pub const FROM_SQLITE: Stage = Stage::of(&[(Sqlite, Postgres), (Sqlite, Sqlite)]);
 pub const TO_PG: Stage = Stage::of(&[(Postgres, Postgres), (Sqlite, Postgres)]);
@@ -38,12 +43,23 @@ pub const PG_TO_PG: Stage = Stage::of(&[(Postgres, Postgres)]);
 pub const PG_TO_SQLITE: Stage = Stage::of(&[(Postgres, Sqlite)]);
 pub const SQLITE_TO_PG: Stage = Stage::of(&[(Sqlite, Postgres)]);
 pub const SQLITE_TO_SQLITE: Stage = Stage::of(&[(Sqlite, Sqlite)]);
+pub const MYSQL_TO_MYSQL: Stage = Stage::of(&[]).and_mysql(&[(MySql, MySql)]);
+pub const MYSQL_TO_PG: Stage = Stage::of(&[]).and_mysql(&[(MySql, Postgres)]);
+pub const PG_TO_MYSQL: Stage = Stage::of(&[]).and_mysql(&[(Postgres, MySql)]);
+pub const FROM_MYSQL: Stage = Stage::of(&[]).and_mysql(&[(MySql, MySql), (MySql, Postgres)]);
+#[rustfmt::skip]
+pub const EVERY_PAIRING: Stage = BUT_DB2
+    .and_db2(&[(Derby, Derby), (Derby, Postgres), (Postgres, Derby), (Derby, Sqlite), (Sqlite, Derby)])
+    .and_mysql(&[
+        (MySql, MySql), (MySql, Postgres), (Postgres, MySql), (MySql, Sqlite), (Sqlite, MySql), (MySql, Derby), (Derby, MySql),
+    ]);
 
 impl Stage {
     const fn of(pairings: &'static [(Engine, Engine)]) -> Self {
         Self {
             pairings,
             db2_pairings: &[],
+            mysql_pairings: &[],
             by_triggers: false,
             modes: &["merge"],
             separate_servers: false,
@@ -60,6 +76,14 @@ impl Stage {
         self.and_db2(other.db2_pairings)
     }
 
+    pub const fn and_mysql(self, mysql_pairings: &'static [(Engine, Engine)]) -> Self {
+        Self { mysql_pairings, ..self }
+    }
+
+    pub const fn with_mysql(self, other: Self) -> Self {
+        self.and_mysql(other.mysql_pairings)
+    }
+
     pub const fn and_by_triggers(self) -> Self {
         Self { by_triggers: true, ..self }
     }
@@ -73,13 +97,14 @@ impl Stage {
         Self { separate_servers: true, ..self }
     }
 
-    /// The source gets a new PostgreSQL server, which the scenario may reconfigure.
+    /// The source gets a new server, which the scenario may reconfigure.
     pub const fn with_source_settings(self, settings: &'static [&'static str]) -> Self {
         Self { source_settings: Some(settings), ..self.on_separate_servers() }
     }
 
     fn rig(self, (source, target): (Engine, Engine), mode: &'static str) -> Rig {
         let source = match self.source_settings {
+            Some(settings) if source == MySql => Database::on_mysql(&mysql::Server::with_settings(settings)),
             Some(settings) => Database::on(&Server::with_settings(settings)),
             None => Database::new(source),
         };
@@ -119,10 +144,12 @@ impl Suite {
             .pairings
             .iter()
             .chain(stage.db2_pairings)
+            .chain(crate::unlike_mysql::pairings(name, stage.mysql_pairings))
             .filter(|&&pairing| !crate::unlike_db2::is_left_out(name, pairing))
             .map(|&pairing| (pairing, false));
         for (pairing, by_triggers) in plain.chain(stage.by_triggers.then_some(((Postgres, Postgres), true))) {
-            let is_mixed = by_triggers || (pairing.0 == Derby) != (pairing.1 == Derby);
+            let is_mixed =
+                by_triggers || [Derby, MySql].iter().any(|&engine| (pairing.0 == engine) != (pairing.1 == engine));
             for &mode in &stage.modes[..if is_mixed { 1 } else { stage.modes.len() }] {
                 let suffix = if stage.modes.len() > 1 { format!("::{mode}") } else { String::new() };
                 let source = if by_triggers { "triggers" } else { pairing.0.label() };

@@ -50,7 +50,7 @@ fn use_ordinary_roles(rig: &mut Rig, source_attributes: &str) -> [String; 2] {
 }
 
 /// Makes two authorities, and two certificates signed by `ca`, of which `server` has the server's address.
-fn make_certificates(rig: &Rig) {
+pub fn make_certificates(rig: &Rig) {
     let signed =
         |name| format!("-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName={name}");
     for (name, options) in [

@@ -4,7 +4,7 @@ use capply_tests::rig::{APPLY_ONCE, Rig};
 
 use crate::scenario::{ALL, PG_TO_PG, SAME_ENGINE, Suite};
 
-const NOTE: &str = "--after `INSERT INTO notes SELECT cycle_number, rows_inserted, rows_deleted, (SELECT count(*) FROM t) FROM ASN.capply_cycle`";
+const NOTE: &str = "--after `INSERT INTO notes SELECT cycle_number, rows_inserted, rows_deleted, (SELECT count(*) FROM t) FROM ASN.CAPPLY_CYCLE`";
 
 pub fn add(suite: &mut Suite) {
     suite.add(ALL, they_bracket_each_cycle_that_has_rows);

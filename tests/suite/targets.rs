@@ -67,7 +67,7 @@ fn truncate_under_foreign_keys(rig: &mut Rig) {
 /// Gives the target a `t` whose trigger logs each update's new value in `seen`.
 pub fn create_audited_target(rig: &Rig) {
     rig.target.run(PLAIN);
-    rig.target.run(rig.target.pick3(
+    rig.target.run(rig.target.pick4(
         "CREATE TABLE seen(nth serial, v bigint);
          CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
              AS 'BEGIN INSERT INTO public.seen(v) VALUES (new.v); RETURN new; END';
@@ -76,6 +76,8 @@ pub fn create_audited_target(rig: &Rig) {
          CREATE TRIGGER note AFTER UPDATE ON t BEGIN INSERT INTO seen(v) VALUES (new.v); END",
         "CREATE TABLE seen(nth integer GENERATED ALWAYS AS IDENTITY, v bigint);
          CREATE TRIGGER note AFTER UPDATE ON t REFERENCING NEW AS n FOR EACH ROW INSERT INTO seen(v) VALUES (n.v)",
+        "CREATE TABLE seen(nth integer AUTO_INCREMENT PRIMARY KEY, v bigint);
+         CREATE TRIGGER note AFTER UPDATE ON t FOR EACH ROW INSERT INTO seen(v) VALUES (new.v)",
     ));
     rig.source.run(&format!("{PLAIN}; INSERT INTO t VALUES (1, 0)"));
 }

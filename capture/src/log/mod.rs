@@ -1,6 +1,7 @@
 //! Capture methods. Each yields committed transactions, in order, to the one CD writer.
 
 mod db2;
+mod mysql;
 mod postgres;
 mod sqlite;
 mod staged;
@@ -34,6 +35,13 @@ pub fn method_for(
                 return Err(Error::setup(cause, "leave out --triggers, or use another --capture-schema"));
             }
         },
+        Address::MySql(_) if by_triggers => {
+            return Err(Error::setup(
+                format!("the changes of {} are read from its binlog", server.name),
+                "leave out --triggers",
+            ));
+        }
+        Address::MySql(address) => Box::new(mysql::Binlog::new(address, schema)),
         Address::Sqlite(_) => Box::new(sqlite::Triggers::new(schema)),
         Address::Odbc(_) | Address::Files(_) => {
             db.require(Role::Source).map(|()| Box::new(db2::Triggers::new(schema)))?
@@ -132,6 +140,12 @@ pub trait Method: Send + Sync {
 
     /// The offset after which the source still has its log. `None` if it keeps none for us.
     fn origin(&self, db: &mut dyn Session) -> Result<Option<u64>>;
+    /// If another server has taken the source's place: the offset in its log that stands for the stored one, and the
+    /// statement that records the move. Fails with a gap if there is none.
+    fn relocate(&self, _db: &mut dyn Session) -> Result<Option<(u64, Sql)>> {
+        Ok(None)
+    }
+
     /// `db` is the reader's own.
     fn open(
         &self,

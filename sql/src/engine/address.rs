@@ -1,4 +1,4 @@
-use super::{Dialect, Session, files, odbc, postgres, sqlite};
+use super::{Dialect, Session, files, mysql, odbc, postgres, sqlite};
 use crate::{Error, Result, Stop};
 use std::fmt;
 
@@ -8,6 +8,7 @@ pub enum Address {
     Postgres(postgres::Address),
     Sqlite(sqlite::Address),
     Odbc(odbc::Address),
+    MySql(mysql::Address),
     Files(files::Address),
 }
 
@@ -16,13 +17,14 @@ impl Address {
         let (scheme, rest) = url.trim().split_once(':').unwrap_or_default();
         match scheme.to_ascii_lowercase().as_str() {
             "postgres" | "postgresql" => postgres::Address::parse(url, &postgres::CONVENTIONS).map(Self::Postgres),
+            "mysql" | "mariadb" => mysql::Address::parse(url).map(Self::MySql),
             "sqlite" => sqlite::Address::parse(rest).map(Self::Sqlite),
             "file" => files::Address::parse(rest).map(Self::Files),
             "db2" => odbc::Address::parse_db2(url).map(Self::Odbc),
             "odbc" => odbc::Address::parse_odbc(rest).map(Self::Odbc),
             _ => Err(Error::usage(
                 "a URL names no engine that capply knows",
-                "write postgres://USER@HOST:PORT/DATABASE, db2://USER@HOST:PORT/DATABASE, sqlite:FILE, odbc:STRING or file:DIR",
+                "write postgres://USER@HOST:PORT/DATABASE, likewise mysql:// or db2://, sqlite:FILE, odbc:STRING or file:DIR",
             )),
         }
     }
@@ -31,6 +33,7 @@ impl Address {
         Ok(match self {
             Self::Postgres(address) => Box::new(postgres::Postgres::connect(address, label, stop)?),
             Self::Sqlite(address) => Box::new(sqlite::Sqlite::open(address, stop)?),
+            Self::MySql(address) => Box::new(mysql::MySql::connect(address, label, stop)?),
             Self::Files(address) => Box::new(files::Files::open(address, stop)?),
             Self::Odbc(address) => Box::new(odbc::Odbc::connect(address, label, stop)?),
         })
@@ -47,13 +50,14 @@ impl Address {
             Self::Sqlite(_) => &sqlite::SqliteDialect,
             Self::Files(_) => &files::FilesDialect,
             Self::Odbc(address) => odbc::Odbc::dialect_of(address),
+            Self::MySql(address) => address.dialect(),
         }
     }
 
     /// Makes an empty database if there is none and the engine needs no server for that. Tells whether it did.
     pub fn create(&self) -> Result<bool> {
         match self {
-            Self::Postgres(_) | Self::Odbc(_) => Ok(false),
+            Self::Postgres(_) | Self::Odbc(_) | Self::MySql(_) => Ok(false),
             Self::Sqlite(address) => address.create(),
             Self::Files(address) => address.create(),
         }
@@ -70,7 +74,7 @@ impl Address {
 
     pub fn database(&self) -> String {
         match self {
-            Self::Postgres(address) => address.database.clone(),
+            Self::Postgres(address) | Self::MySql(mysql::Address(address)) => address.database.clone(),
             Self::Sqlite(address) => address.stem(),
             Self::Files(address) => address.stem(),
             Self::Odbc(address) => address.database(),
@@ -80,7 +84,7 @@ impl Address {
     /// The address without user or options: equal for two URLs of one database.
     pub(crate) fn place(&self) -> String {
         match self {
-            Self::Postgres(address) => address.place(),
+            Self::Postgres(address) | Self::MySql(mysql::Address(address)) => address.place(),
             Self::Odbc(address) => address.place(),
             Self::Files(address) => address.place(),
             Self::Sqlite(address) => address.to_string(),
@@ -89,7 +93,7 @@ impl Address {
 
     pub(crate) fn url_with_password(&self) -> String {
         match self {
-            Self::Postgres(address) => address.url_with_password(),
+            Self::Postgres(address) | Self::MySql(mysql::Address(address)) => address.url_with_password(),
             Self::Odbc(address) => address.url_with_password(),
             Self::Files(address) => address.to_string(),
             Self::Sqlite(address) => address.to_string(),
@@ -100,7 +104,7 @@ impl Address {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Postgres(address) => address.fmt(f),
+            Self::Postgres(address) | Self::MySql(mysql::Address(address)) => address.fmt(f),
             Self::Sqlite(address) => address.fmt(f),
             Self::Odbc(address) => address.fmt(f),
             Self::Files(address) => address.fmt(f),

@@ -3,6 +3,7 @@
 mod address;
 mod dialect;
 mod files;
+pub mod mysql;
 mod net;
 pub mod odbc;
 pub mod postgres;

@@ -13,8 +13,8 @@ use capply_tests::server::Server;
 use crate::settings::Settings;
 
 /// The longest that any step may take.
-const LIMIT: Duration = Duration::from_secs(1800);
-const SERVER_SETTINGS: &[&str] = &[
+pub const LIMIT: Duration = Duration::from_secs(1800);
+pub const SERVER_SETTINGS: &[&str] = &[
     "fsync = on",
     "shared_buffers = 1GB",
     "max_wal_size = 8GB",

@@ -21,6 +21,7 @@ mod latency;
 mod live;
 mod load;
 mod meter;
+mod mysql;
 mod odbc;
 mod report;
 mod settings;
@@ -51,7 +52,12 @@ fn parts() -> Vec<Part> {
         ("steady", Box::new(steady::under_pgbench)),
         ("idle", Box::new(steady::idle)),
     ];
-    let headline = workloads::HEADLINE.iter().map(race).chain(others);
+    let mariadb: [Part; 3] = [
+        ("mariadb-oltp", Box::new(mysql::oltp)),
+        ("mariadb-load", Box::new(mysql::load)),
+        ("mariadb-across", Box::new(mysql::across)),
+    ];
+    let headline = workloads::HEADLINE.iter().map(race).chain(others).chain(mariadb);
     headline
         .chain(workloads::CHOICES.iter().map(choice))
         .chain(workloads::FEATURES.iter().map(feature))

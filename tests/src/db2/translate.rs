@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use regex_lite::{Captures, Regex};
 
+use crate::patterns::{Masked, compile, outermost, pattern};
+
 pub enum Step {
     Begin,
     Commit,
@@ -12,18 +14,6 @@ pub enum Step {
     Run(String),
     /// May fail.
     Try(String),
-}
-
-/// Ignores case, and takes a blank for any white space.
-macro_rules! pattern {
-    ($text:expr) => {{
-        static COMPILED: LazyLock<Regex> = LazyLock::new(|| compile($text));
-        &*COMPILED
-    }};
-}
-
-fn compile(text: &str) -> Regex {
-    Regex::new(&format!("(?is){}", text.replace(' ', r"\s+"))).unwrap()
 }
 
 const REPLACEMENTS: &[(&str, &str)] = &[
@@ -42,26 +32,14 @@ const REPLACEMENTS: &[(&str, &str)] = &[
 ];
 
 pub fn translate(script: &str, is_derby: bool) -> Vec<Step> {
-    // Strings and quoted names are put aside, so that no pattern looks inside them.
-    let mut aside = Vec::new();
-    let masked = pattern!(r#"((?:source|target)_table\s*=\s*)?((?:'[^']*')+|(?:"[^"]*")+)|--[^\n]*"#).replace_all(
-        script,
-        |found: &Captures| {
-            let Some(text) = found.get(2).map(|text| text.as_str()) else { return String::new() };
-            // The control tables hold names as Db2 folded them.
-            aside.push(if found.get(1).is_some() { text.to_uppercase() } else { text.into() });
-            format!("{}__{}__", found.get(1).map_or("", |column| column.as_str()), aside.len() - 1)
-        },
-    );
-    let restore = |sql: String| {
-        pattern!(r"__(\d+)__").replace_all(&sql, |found: &Captures| &aside[found[1].parse::<usize>().unwrap()]).into()
-    };
-    let statements = masked.split(';').map(str::trim).filter(|sql| !sql.is_empty());
-    let steps = statements.flat_map(|sql| steps(sql, is_derby));
+    // The control tables hold names as Db2 folded them.
+    let masked =
+        Masked::new(script, |is_table_name, text| if is_table_name { text.to_uppercase() } else { text.into() });
+    let steps = masked.statements().flat_map(|sql| steps(sql, is_derby));
     steps
         .map(|step| match step {
-            Step::Run(sql) => Step::Run(restore(sql)),
-            Step::Try(sql) => Step::Try(restore(sql)),
+            Step::Run(sql) => Step::Run(masked.restore(&sql)),
+            Step::Try(sql) => Step::Try(masked.restore(&sql)),
             other => other,
         })
         .collect()
@@ -162,14 +140,4 @@ fn with_db2_type(column: &str, is_indexed: bool) -> String {
         _ => found[0].to_owned(),
     };
     pattern!(r"^(\S+ )(\w+)").replace(column, replace).into()
-}
-
-/// The text at the same length, with blanks for all that is in parentheses.
-fn outermost(sql: &str) -> String {
-    let mut depth = 0;
-    let keep = |byte: u8| {
-        depth += i32::from(byte == b'(') - i32::from(byte == b')');
-        if depth == 0 && byte.is_ascii() { char::from(byte) } else { ' ' }
-    };
-    sql.bytes().map(keep).collect()
 }

@@ -104,6 +104,14 @@ impl<P: Protocol> Socket<P> {
         Ok(&self.input[start..self.unread.start])
     }
 
+    /// The same, which stays unread.
+    #[inline]
+    pub(crate) fn peek(&mut self) -> Result<&[u8]> {
+        let length = self.frame()?.len();
+        self.unread.start -= length;
+        Ok(&self.input[self.unread.start..][..length])
+    }
+
     #[inline]
     pub(crate) fn has_message(&self) -> bool {
         self.next_length().is_some_and(|length| length <= self.unread.len())
