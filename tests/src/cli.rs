@@ -21,6 +21,7 @@ pub struct Cli {
     environment: BTreeMap<String, String>,
     patience: Duration,
     allows_triggers: bool,
+    allows_locks: bool,
     home: Arc<TempDir>,
     commands: Arc<Mutex<Vec<String>>>,
 }
@@ -33,6 +34,7 @@ impl Cli {
             environment: BTreeMap::new(),
             patience: PATIENCE * 2,
             allows_triggers: false,
+            allows_locks: false,
             home,
             commands: Arc::default(),
         }
@@ -61,6 +63,11 @@ impl Cli {
         Self { allows_triggers, ..self.clone() }
     }
 
+    /// A user who adds `--lock` wherever it goes.
+    pub fn allowing_locks(&self, allows_locks: bool) -> Self {
+        Self { allows_locks, ..self.clone() }
+    }
+
     pub fn allows_triggers(&self) -> bool {
         self.allows_triggers
     }
@@ -82,6 +89,8 @@ impl Cli {
     /// `line` is split at blanks, except between backticks. Two backticks together are an empty argument.
     pub fn spawn(&self, line: &str) -> Process {
         let mut command = Command::new(&self.executable);
+        let loads = line.starts_with("replicate ") || line.starts_with("member add ");
+        let line = &if self.allows_locks && loads { format!("{line} --lock") } else { line.to_owned() };
         command
             .args(if self.allows_triggers { with_triggers(arguments(line)) } else { arguments(line) })
             .current_dir(self.home.path())

@@ -49,6 +49,8 @@ impl Rig {
     pub fn new_user(source: &Database, target: &Database) -> Cli {
         let executable = std::env::var_os("CAPPLY_BIN").expect("CAPPLY_BIN is not set: use tests/run");
         let cli = Cli::new(std::path::absolute(executable).unwrap()).allowing_triggers(source.is_derby());
+        // MySQL does not tell where in its binlog a load falls.
+        let cli = cli.allowing_locks(source.is_mysql() && !crate::mysql::is_mariadb());
         cli.with_server("SRC", &source.url()).with_server("TGT", &target.url()).with_control("TGT")
     }
 

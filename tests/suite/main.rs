@@ -6,8 +6,8 @@ mod unlike_db2;
 mod unlike_mysql;
 
 mod adoption;
-mod changes_and_choices;
 mod all_types;
+mod changes_and_choices;
 mod chaos;
 mod choice_traps;
 mod columns;

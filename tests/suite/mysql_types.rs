@@ -168,7 +168,7 @@ fn message_gives_the_way_out(rig: &mut Rig, (declared, value, settled): (&str, &
     insert(7);
     rig.capture();
     let message = rig.cli.fails(APPLY_ONCE, &["id = 7", "column odd", "--compute"]).stderr;
-    let computed = message.rsplit("--compute of ").next().unwrap().lines().next().unwrap();
+    let computed = message.rsplit("--compute of `").next().unwrap().split('`').next().unwrap();
     rig.cli.run(&format!("member alter S1 t --compute `{computed}`"));
     rig.catch_up();
     insert(8);

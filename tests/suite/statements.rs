@@ -15,7 +15,7 @@ pub fn add(suite: &mut Suite) {
 
 fn note(rig: &Rig) -> String {
     rig.target.run("CREATE TABLE notes(cycle integer, inserted integer, deleted integer, seen integer)");
-    NOTE.replace("ASN.", rig.target.pick3("ASN.", "", "ASN."))
+    NOTE.replace("ASN.", rig.target.pick4("ASN.", "", "ASN.", "ASN."))
 }
 
 fn they_bracket_each_cycle_that_has_rows(rig: &mut Rig) {

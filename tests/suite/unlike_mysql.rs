@@ -35,7 +35,13 @@ const EXCEPTIONS: &[(&str, Pairings)] = &[
     ("followed_changes::listed_columns", ALIKE),
     ("followed_changes::member_may", ALIKE),
     ("followed_changes::kill_between", ALIKE),
+    // So are these of another engine's server.
     ("chaos::running_programs_outlive", ALIKE),
+    ("lanes::random_changes", ALIKE),
+    ("lanes::foreign_keys", ALIKE),
+    ("rejected::transaction_is_put_aside_whole", ALIKE),
+    ("standbys::apply_frozen", ALIKE),
+    ("standbys::frozen", ALIKE),
     // Its `/` gives a fraction.
     ("history::audit_shows_nothing_outside", &[(Postgres, MySql)]),
     // Nothing silences a trigger, so such a target is refused.

@@ -134,7 +134,7 @@ impl Member {
         let remedy = |expression| {
             let table = self.definition.source.shell_word();
             format!(
-                "replace such values: give `capply member alter` for {table} a --compute of {}={expression}",
+                "replace such values: give `capply member alter` for {table} a --compute of `{}={expression}`",
                 selected.target
             )
         };

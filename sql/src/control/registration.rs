@@ -276,6 +276,9 @@ impl Registration {
     fn on_row(&self, schema: &Schema, mut statement: Sql) -> Sql {
         let condition = " WHERE SOURCE_OWNER = ? AND SOURCE_TABLE = ? AND EXISTS (SELECT 1 FROM ASN.CAPPLY_SOURCE
             WHERE SOURCE_ID = ?)";
+        // MySQL lets no subquery read the table that is written.
+        let own_condition = " WHERE SOURCE_OWNER = ? AND SOURCE_TABLE = ? AND SOURCE_ID = ?";
+        let condition = if statement.text.contains("ASN.CAPPLY_SOURCE") { own_condition } else { condition };
         statement.text = schema.sql(&(statement.text + condition));
         statement.params.extend([(&self.table.schema).into(), (&self.table.name).into(), self.id.into()]);
         statement

@@ -33,7 +33,6 @@ const CHEAP_SETTINGS: &[&str] = &[
     "--innodb-flush-method=nosync",
     "--sync-binlog=0",
     "--innodb-doublewrite=0",
-    "--innodb-file-per-table=0",
     "--innodb-stats-persistent=0",
     "--innodb-use-native-aio=0",
     "--innodb-buffer-pool-size=64M",
@@ -90,8 +89,12 @@ impl Server {
 
     /// A new server, which ends with its last handle. Each setting is an option of its command line.
     pub fn with_settings(settings: &[&str]) -> Arc<Self> {
-        let log = if is_mariadb() { "--innodb-log-file-size=32M" } else { "--innodb-redo-log-capacity=32M" };
-        Self::with_only(&[CHEAP_SETTINGS, &[log], settings].concat())
+        let own: &[_] = if is_mariadb() {
+            &["--innodb-log-file-size=32M", "--innodb-file-per-table=0"]
+        } else {
+            &["--innodb-redo-log-capacity=32M"]
+        };
+        Self::with_only(&[CHEAP_SETTINGS, own, settings].concat())
     }
 
     /// The same, with nothing traded for speed.

@@ -50,7 +50,7 @@ pub(super) fn findings(
         ),
         Finding::new(
             "may keep control tables",
-            allowed(db.execute("SHOW TABLES FROM ASN"))?.is_some(),
+            allowed(db.execute("SELECT 1 FROM ASN.CAPPLY_VERSION LIMIT 0"))?.is_some(),
             format!("{user} has no privilege on the database ASN"),
             grant("ALL ON ASN.*"),
         ),
