@@ -45,7 +45,10 @@ fn masks_hide_unique_and_required_columns(rig: &mut Rig) {
         rig,
         "CREATE TABLE t(id integer NOT NULL PRIMARY KEY, email varchar(20) NOT NULL UNIQUE, pin integer NOT NULL);
          INSERT INTO t VALUES (1, 'ann@x', 1111), (2, 'abe@x', 2222)",
-        "t --compute `email=substr(email, 1, 1) || '***'` --compute `pin=CAST(NULL AS integer)`",
+        &format!(
+            "t --compute `email=substr(email, 1, 1) || '***'` --compute `pin=CAST(NULL AS {})`",
+            if rig.source.is_mysql() { "signed" } else { "integer" }
+        ),
     );
     let query = "SELECT id, email, pin FROM t";
     assert_rows(rig, query, &["1|a***|NULL", "2|a***|NULL"]);

@@ -1,6 +1,7 @@
 //! MySQL as a target: strictness, collations, and the ways in which many rows are written.
 
-use capply_tests::database::series;
+use capply_tests::database::{Database, series};
+use capply_tests::mysql::Server;
 use capply_tests::rig::Rig;
 
 use crate::refusals::assert_refused;
@@ -15,17 +16,49 @@ pub fn add(suite: &mut Suite) {
     suite.add(MYSQL_TO_MYSQL.in_both_modes(), many_rows_are_written_and_reworked);
     suite.add(MYSQL_TO_MYSQL, many_equal_rows_are_deleted);
     suite.add(MYSQL_TO_MYSQL, value_spans_packets);
+    suite.add(MYSQL_TO_MYSQL, usual_settings_of_other_servers_do_no_harm);
+}
+
+fn use_own_target(rig: &mut Rig, settings: &[&str]) {
+    rig.target = Database::on_mysql(&Server::with_settings(settings));
+    rig.cli = rig.cli.with_server("TGT", &rig.target.url());
+}
+
+fn usual_settings_of_other_servers_do_no_harm(rig: &mut Rig) {
+    use_own_target(
+        rig,
+        &[
+            "--binlog-format=MIXED",
+            "--lower-case-table-names=1",
+            "--max-allowed-packet=1M",
+            "--loose-sql-generate-invisible-primary-key=ON",
+        ],
+    );
+    rig.replicate(&format!(
+        "CREATE TABLE t(id int PRIMARY KEY, s text); INSERT INTO t SELECT i, repeat('x', 9000) FROM {}",
+        series(1, 300)
+    ));
+    rig.change("UPDATE t SET s = s || 'y'");
+    rig.source.run("UPDATE t SET s = repeat('z', 2000000) WHERE id = 77");
+    rig.assert_stops(&["id = 77", "max_allowed_packet"]);
+    // The same server can feed another.
+    rig.target.run("SET GLOBAL binlog_format = ROW");
+    let back = rig.cli.with_control("SRC");
+    back.run("set create BACK --source TGT --target SRC");
+    back.run("member add BACK T --as echo");
+    rig.target.run("DELETE FROM t WHERE id > 2");
+    for command in ["apply --once", "capture TGT --once"] {
+        back.run(command);
+    }
+    rig.target.run("ALTER TABLE T ADD n int DEFAULT 1; TRUNCATE T; INSERT INTO T(id) VALUES (9)");
+    for command in ["capture TGT --once", "apply --once"] {
+        back.run(command);
+    }
+    assert_eq!(rig.source.lines("SELECT * FROM echo"), ["9|NULL|1"]);
 }
 
 fn lax_server_changes_no_value(rig: &mut Rig) {
-    /// The server goes back to the pool as it was.
-    struct Lax<'a>(&'a Rig);
-    impl Drop for Lax<'_> {
-        fn drop(&mut self) {
-            self.0.target.run("SET GLOBAL sql_mode = DEFAULT, GLOBAL time_zone = DEFAULT, GLOBAL autocommit = 1");
-        }
-    }
-    let lax = Lax(rig);
+    use_own_target(rig, &[]);
     rig.target.run(
         "CREATE TABLE t(id int AUTO_INCREMENT PRIMARY KEY, s tinytext CHARSET latin1, at timestamp(0) NULL);
          SET GLOBAL sql_mode = '', GLOBAL time_zone = '+05:00', GLOBAL autocommit = 0",
@@ -42,7 +75,6 @@ fn lax_server_changes_no_value(rig: &mut Rig) {
         rig.cli.run("refresh SRC t");
         rig.catch_up();
     }
-    drop(lax);
 }
 
 fn unfit_tables_are_refused(rig: &mut Rig) {

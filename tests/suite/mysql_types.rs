@@ -3,7 +3,7 @@
 use capply_tests::mysql::is_mariadb;
 use capply_tests::rig::{APPLY_ONCE, Rig};
 
-use crate::choice::assert_rows;
+use crate::choice::{assert_rows, send, subscribe};
 use crate::scenario::{MYSQL_TO_MYSQL, MYSQL_TO_PG, PG_TO_MYSQL, Suite};
 
 const LAX: &str = "SET sql_mode = 'ANSI_QUOTES,NO_BACKSLASH_ESCAPES,ALLOW_INVALID_DATES', time_zone = '+05:30'";
@@ -46,6 +46,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(MYSQL_TO_MYSQL, every_type_arrives_by_load_and_by_change);
     suite.add(MYSQL_TO_PG, created_postgres_columns);
     suite.add(PG_TO_MYSQL, created_mysql_columns);
+    suite.add(MYSQL_TO_PG, longest_names_are_mapped_apart);
     suite.add_each(
         MYSQL_TO_PG,
         message_gives_the_way_out,
@@ -101,11 +102,11 @@ fn every_type_arrives_by_load_and_by_change(rig: &mut Rig) {
         }
         rig.cli.status().assert_clean();
     };
-    let insert_into_both = |first| ["t", "keyless"].map(|table| rig.source.run(&insert(table, first)));
+    let insert_into_both = |first| ["t", "keyless"].iter().for_each(|table| rig.source.run(&insert(table, first)));
     insert_into_both(0);
     rig.cli.run(&rig.replicate_command("--once"));
     assert_exact();
-    [10, 20, 30, 40].map(insert_into_both);
+    [10, 20, 30, 40].into_iter().for_each(insert_into_both);
     rig.sync();
     assert_exact();
     for change in ["UPDATE @ SET id = id + 100 WHERE id < 17", "UPDATE @ SET c1 = 1", "DELETE FROM @ WHERE id <> 20"] {
@@ -159,6 +160,17 @@ fn created_mysql_columns(rig: &mut Rig) {
     );
     assert_eq!(types.join(" "), "varchar tinyint decimal datetime longtext longblob");
     rig.cli.run("compare");
+}
+
+fn longest_names_are_mapped_apart(rig: &mut Rig) {
+    let [a, b] = ["a", "b"].map(|last| "n".repeat(63) + last);
+    subscribe(
+        rig,
+        &format!("CREATE TABLE t({a} int, {b} int, PRIMARY KEY ({a}, {b})); INSERT INTO t VALUES (1, 2)"),
+        "t",
+    );
+    send(rig, &format!("UPDATE t SET {a} = 3; INSERT INTO t VALUES (3, 4); UPDATE t SET {b} = 5 WHERE {b} = 2"));
+    assert_rows(rig, "SELECT * FROM t", &["3|4", "3|5"]);
 }
 
 fn message_gives_the_way_out(rig: &mut Rig, (declared, value, settled): (&str, &str, &str)) {

@@ -39,7 +39,7 @@ const EXCEPTIONS: &[(&str, Pairings)] = &[
     ("chaos::running_programs_outlive", ALIKE),
     ("lanes::random_changes", ALIKE),
     ("lanes::foreign_keys", ALIKE),
-    ("rejected::transaction_is_put_aside_whole", ALIKE),
+    ("rejected::transaction_is_put_aside_whole", &[(Postgres, MySql)]),
     ("standbys::apply_frozen", ALIKE),
     ("standbys::frozen", ALIKE),
     // Its `/` gives a fraction.

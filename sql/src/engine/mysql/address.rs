@@ -43,9 +43,12 @@ impl Address {
 
     /// The server must be asked. While it cannot be, nothing will run in its dialect.
     pub(crate) fn dialect(&self) -> &'static dyn Dialect {
-        let known = FLAVORS.lock().expect("no holder panics").get(&self.0.place()).copied();
-        let asked = || Connection::open(self, &Stop::default()).map_or(Flavor::MySql, |connection| connection.flavor);
-        known.unwrap_or_else(asked).dialect()
+        let known = || FLAVORS.lock().expect("no holder panics").get(&self.0.place()).copied();
+        if known().is_none() {
+            // Its greeting tells, even if the login then fails.
+            Connection::open(self, &Stop::default()).ok();
+        }
+        known().unwrap_or(Flavor::MySql).dialect()
     }
 
     pub(super) fn remember(&self, flavor: Flavor) {

@@ -79,6 +79,9 @@ pub(super) fn describe(db: &mut dyn Session, name: &TableName) -> Result<Option<
     Ok(Some((table, engine)))
 }
 
+/// An index's name, uniqueness and type; and one of its parts as SQL and as a column, unless that is an expression.
+type IndexPart = ((String, bool, String), Option<(String, String)>);
+
 fn read_indexes(table: &TableName, rows: Vec<Row>) -> Result<Vec<Index>> {
     let mut parts = Vec::new();
     for mut row in rows {
@@ -88,7 +91,7 @@ fn read_indexes(table: &TableName, rows: Vec<Row>) -> Result<Vec<Index>> {
         let order = if row.flag()? { " DESC" } else { "" };
         parts.push((index, column.map(|column| (format!("{}{prefix}{order}", quote(&column)), column))));
     }
-    let index = |parts: &[((String, bool, String), Option<(String, String)>)]| {
+    let index = |parts: &[IndexPart]| {
         let (name, unique, sort) = parts[0].0.clone();
         let sort = if matches!(&sort[..], "FULLTEXT" | "SPATIAL") { sort + " " } else { String::new() };
         // An index on an expression has neither columns nor a definition here.

@@ -207,12 +207,14 @@ impl Dialect for MySqlDialect {
     }
 
     fn add_column(&self, table: &TableName, column: &Column, value: &Value<'_>) -> String {
-        let default = match (value, column.kind) {
-            (Value::Null, _) => String::new(),
-            // MySQL gives a long string no default but an expression.
-            (_, Kind::Text { .. } | Kind::Label | Kind::Bytes | Kind::Any | Kind::Other) => {
-                format!(" DEFAULT ({})", self.literal(value))
-            }
+        let is_long = ["text", "blob", "json"]
+            .iter()
+            .any(|name| column.declared.split([' ', '(']).next().is_some_and(|base| base.ends_with(name)));
+        let default = match value {
+            Value::Null => String::new(),
+            // MySQL gives a long string no default but an expression, and in our mode misreads a quote in one.
+            Value::Text(text) if is_long => format!(" DEFAULT (CONVERT(X'{}' USING utf8mb4))", hex::encode(&**text)),
+            _ if is_long => format!(" DEFAULT ({})", self.literal(value)),
             _ => format!(" DEFAULT {}", self.typed_literal(value, column)),
         };
         let definition = self.define_column(&Column { not_null: false, ..column.clone() });

@@ -142,12 +142,21 @@ impl MySql {
 pub(super) fn open(address: &Address, label: &str, stop: &Stop) -> Result<Connection> {
     let mut connection = Connection::open(address, stop)?;
     labels::wear(&mut connection, label)?;
-    // The binlog would hold each of our statements beside its rows. Not every user may turn that off.
-    let quiet = connection.flavor.pick("SET binlog_annotate_row_events = 0", "SET binlog_rows_query_log_events = 0");
-    match connection.execute(quiet) {
-        Err(error) if error.kind() != ErrorKind::Setup => Err(error),
-        _ => Ok(connection),
+    // Not every user may set these, and not every release has them. The first keeps our statements' text out of the
+    // binlog, and the others let a table of ours get its key after it is made.
+    let wishes: &[_] = match connection.flavor {
+        Flavor::MariaDb => &["binlog_annotate_row_events"],
+        Flavor::MySql => {
+            &["binlog_rows_query_log_events", "sql_generate_invisible_primary_key", "sql_require_primary_key"]
+        }
+    };
+    for setting in wishes {
+        connection
+            .execute(&format!("SET {setting} = 0"))
+            .map(drop)
+            .or_else(|error| if error.is_lasting() { Ok(()) } else { Err(error) })?;
     }
+    Ok(connection)
 }
 
 impl Session for MySql {
