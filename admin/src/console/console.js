@@ -8,7 +8,7 @@
  * @typedef {{name: string, qualifier: string, source: string, target: string, state: string, lag_seconds: number?,
  *   rows_behind: number?, load: Load?, error: string?, members: Member[]}} Subscription
  * @typedef {{position: string, committed: string?, changes: number, reason: string?}} Rejected
- * @typedef {{throughput: number[], latency: (number?)[], rejected: Rejected[], rejected_in_all: number}} Details
+ * @typedef {{throughput: number[], latency: (number | null)[], rejected: Rejected[], rejected_in_all: number}} Details
  * @typedef {{control: string, may_act: boolean, details: Details[],
  *   status: {healthy: boolean, captures: Capture[], sets: Subscription[]}}} State
  * @typedef {Node | string | false | null} Child
@@ -93,7 +93,7 @@ function table(heads, rows) {
   return make("table", {}, row("th", heads), ...rows.map((cells) => row("td", cells)));
 }
 
-/** @type {(caption: string, values: (number?)[], spell: (value: number) => string) => Element} */
+/** @type {(caption: string, values: (number | null)[], spell: (value: number) => string) => Element} */
 function chart(caption, values, spell) {
   const most = Math.max(...values.map((value) => value ?? 0));
   const bars = values.map((value, x) => {
