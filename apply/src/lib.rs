@@ -20,6 +20,7 @@ mod retry;
 mod run;
 mod schedule;
 mod script;
+mod spread;
 mod statements;
 mod target;
 mod timing;

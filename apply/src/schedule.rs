@@ -2,6 +2,7 @@
 
 use crate::qualifiers::Qualifiers;
 use crate::run::persevere;
+use crate::spread::{Bidder, Leases};
 use capply_sql::control::lease::Lease;
 use capply_sql::control::subscription::{self, Activation, MemberState, Set, SetId};
 use capply_sql::control::trace::{self, Level};
@@ -55,6 +56,7 @@ struct Scheduler<'scope, 'env> {
     failure: Option<Error>,
     history_pruned: Option<Instant>,
     qualifiers: Qualifiers,
+    bidder: Bidder,
 }
 
 pub fn run(options: &Options<'_>, stop: &Stop) -> Result<()> {
@@ -75,6 +77,7 @@ pub fn run(options: &Options<'_>, stop: &Stop) -> Result<()> {
             failure: None,
             history_pruned: None,
             qualifiers: Qualifiers::default(),
+            bidder: Bidder::default(),
         };
         let outcome = scheduler.supervise(&mut link);
         scheduler.stop.request();
@@ -114,10 +117,15 @@ impl Scheduler<'_, '_> {
             }
             running.lease.release(db)?;
         }
-        let mut sets = subscription::sets(db, &self.schema)?;
+        let all = subscription::sets(db, &self.schema)?;
+        let mut sets = all.clone();
         sets.retain(|set| {
             set.activation != Activation::Off && (self.options.is_wanted)(&set.id) && !self.finished.contains(&set.id)
         });
+        // A run that is to end neither gives sets away nor asks for any.
+        let leases = if self.options.once { Leases::default() } else { Leases::read(db, &self.schema)? };
+        self.bidder.tick((db, &self.schema), &self.options.servers, (&all, &sets), &leases)?;
+        sets.retain(|set| !leases.is_promised_elsewhere(&set.id));
         for running in self.running.values_mut() {
             if !running.lease.keep(db)?
                 || !sets.contains(&running.set)

@@ -6,7 +6,8 @@ use crate::{Error, Result, Stop};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::PathBuf;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 const NAME_LIMIT: usize = 18;
 
@@ -174,7 +175,18 @@ fn read() -> Result<File> {
             return Err(problem(format!("it names {} twice", name.to_ascii_uppercase())));
         }
     }
+    warn_if_exposed(&path, &file);
     Ok(file)
+}
+
+/// A file that was written by hand has whatever mode its editor gave it.
+fn warn_if_exposed(path: &Path, file: &File) {
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    let mode = std::fs::metadata(path).map_or(0, |metadata| metadata.permissions().mode());
+    let holds_secret = || file.servers.values().any(|url| Address::parse(url).is_ok_and(|url| url.holds_secret()));
+    if mode & 0o022 != 0 || (mode & 0o044 != 0 && holds_secret()) {
+        ONCE.call_once(|| tracing::warn!("the servers file is open to other users: run chmod 600 {}", path.display()));
+    }
 }
 
 /// Replaces the file in one step, readable by its owner only.

@@ -1,5 +1,7 @@
 //! Throwaway PostgreSQL servers, in temporary folders and on free loopback ports.
 
+mod standby;
+
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -26,13 +28,15 @@ const BASE_SETTINGS: &[&str] = &[
     // Tests crash the server, never the machine.
     "fsync = off",
 ];
-const ACCESS_RULES: &str = "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n";
+const ACCESS_RULES: &str =
+    "host all,replication postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n";
 
 static POOL: Mutex<Vec<Arc<Server>>> = Mutex::new(Vec::new());
 
 pub struct Server {
     postmaster: Mutex<Option<Process>>,
     folder: TempDir,
+    programs: PathBuf,
     pub port: u16,
 }
 
@@ -56,24 +60,28 @@ impl Server {
 
     /// A new server, which ends with its last handle. Each setting is a line of `postgresql.conf`.
     pub fn with_settings(settings: &[&str]) -> Arc<Self> {
-        let folder = tempfile::Builder::new().prefix("capply-postgres-").tempdir().unwrap();
-        hand_over(folder.path());
-        let server = Self { postmaster: Mutex::new(None), folder, port: free_port() };
-        server.run(server.command(tool("initdb")).args([
-            "-D",
-            "data",
-            "-U",
-            "postgres",
-            "-E",
-            "UTF8",
-            "--locale=C",
-            "-N",
-        ]));
-        let port = format!("port = {}", server.port);
-        server.write_file("postgresql.conf", &[BASE_SETTINGS, &[&port], settings].concat().join("\n"));
-        server.write_file("pg_hba.conf", ACCESS_RULES);
+        Self::of_release(tool(""), settings)
+    }
+
+    fn of_release(programs: PathBuf, settings: &[&str]) -> Arc<Self> {
+        let server = Self::unmade(programs);
+        let options = "-D data -U postgres -E UTF8 --locale=C -N";
+        server.run(server.command(server.programs.join("initdb")).args(options.split(' ')));
+        server.configure(settings);
         server.start();
         Arc::new(server)
+    }
+
+    fn unmade(programs: PathBuf) -> Self {
+        let folder = tempfile::Builder::new().prefix("capply-postgres-").tempdir().unwrap();
+        hand_over(folder.path());
+        Self { postmaster: Mutex::new(None), folder, programs, port: free_port() }
+    }
+
+    fn configure(&self, settings: &[&str]) {
+        let port = format!("port = {}", self.port);
+        self.write_file("postgresql.conf", &[BASE_SETTINGS, &[&port], settings].concat().join("\n"));
+        self.write_file("pg_hba.conf", ACCESS_RULES);
     }
 
     /// Does nothing if the server is running.
@@ -83,7 +91,8 @@ impl Server {
             return;
         }
         let log = self.folder.path().join("server");
-        let process = postmaster.insert(Process::spawn(self.command(tool("postgres")).args(["-D", "data"]), &log));
+        let process =
+            postmaster.insert(Process::spawn(self.command(self.programs.join("postgres")).args(["-D", "data"]), &log));
         let settled = holds_within(PATIENCE, || !process.is_running() || self.connect("postgres").is_ok());
         assert!(settled && process.is_running(), "PostgreSQL did not start:\n{}", process.stderr());
     }

@@ -14,6 +14,7 @@ mod compare;
 mod conflicts;
 mod control_tables;
 mod crashes;
+mod cutover;
 mod db2_engine;
 mod external_loads;
 mod file_targets;
@@ -26,6 +27,7 @@ mod gaps;
 mod harness;
 mod history;
 mod ibm_capture;
+mod installation;
 mod lanes;
 mod load_handoff;
 mod member_changes;
@@ -35,6 +37,8 @@ mod other_feeders;
 mod ownership;
 mod postgres_source;
 mod postgres_types;
+mod privileges;
+mod promotion;
 mod pruning;
 mod purges;
 mod random_choices;
@@ -47,6 +51,7 @@ mod retries;
 mod security;
 mod shape_changes;
 mod shared_targets;
+mod spreading;
 mod sqlite_source;
 mod standbys;
 mod statements;
@@ -68,6 +73,11 @@ fn main() -> ExitCode {
     for add in [
         chaos::add,
         standbys::add,
+        promotion::add,
+        spreading::add,
+        cutover::add,
+        privileges::add,
+        installation::add,
         two_way::add,
         harness::add,
         adoption::add,

@@ -148,6 +148,18 @@ pub enum Command {
     Errors(ErrorsCommand),
     /// Compare targets with their sources while both are written; exit with 3 if they differ
     Compare(Compare),
+    /// Wait, compare, and move the target's sequences and identities past the source's; exit with 3 if they differ
+    Cutover {
+        #[command(flatten)]
+        set: SetName,
+        /// How long to wait for the set
+        #[arg(long, default_value = "60s")]
+        timeout: SignedDuration,
+    },
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command into a folder
+    ManPages { dir: PathBuf },
     /// Take out all that capply put into a database; its user tables stay
     Remove {
         server: String,

@@ -20,6 +20,7 @@ pub fn check(context: &mut Context, server: &str, role: Option<Role>, format: Fo
     if findings.iter().all(|finding| finding.problem.is_none()) {
         findings.extend(db.try_everything()?);
     }
+    let failover = if role == Some(Role::Target) { Vec::new() } else { db.failover_advice()? };
     let advice = if role == Some(Role::Source) { None } else { db.act_as_replica(true)? };
     let advice = advice.map(|grant| format!("to be a target with triggers or cascading foreign keys, {grant}"));
     let is_ready = findings.iter().all(|finding| finding.problem.is_none());
@@ -29,7 +30,9 @@ pub fn check(context: &mut Context, server: &str, role: Option<Role>, format: Fo
             let (cause, fix) = (problem.map(Error::cause), problem.and_then(Error::remedy));
             json!({"check": finding.subject, "ok": problem.is_none(), "cause": cause, "fix": fix})
         });
-        say_json(&json!({"ok": is_ready, "checks": checks.collect::<Vec<_>>(), "advice": advice}));
+        say_json(
+            &json!({"ok": is_ready, "checks": checks.collect::<Vec<_>>(), "advice": advice, "failover": failover}),
+        );
     } else {
         for finding in &findings {
             match &finding.problem {
@@ -41,7 +44,7 @@ pub fn check(context: &mut Context, server: &str, role: Option<Role>, format: Fo
                 )),
             }
         }
-        advice.iter().for_each(|advice| say(format_args!("note    {advice}")));
+        advice.iter().chain(&failover).for_each(|advice| say(format_args!("note    {advice}")));
     }
     Ok(Outcome::of_health(is_ready))
 }

@@ -1,11 +1,13 @@
 //! One file for each noun of the command line.
 
 mod compare;
+mod cutover;
 mod database;
 mod demo;
 mod errors;
 mod event;
 mod load;
+mod manual;
 mod member;
 mod program;
 mod reconcile;
@@ -43,6 +45,9 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         Command::Status { watch, format } => return status::show(context, watch, format),
         Command::Compare(arguments) => return compare::run(context, &arguments),
         Command::Errors(command) => return errors::run(context, &command),
+        Command::Cutover { set, timeout } => return cutover::run(context, &set, timeout),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::ManPages { dir } => manual::man_pages(&dir),
         Command::Demo { dir } => demo::run(&dir),
         Command::Replicate(arguments) => replicate::run(context, &arguments),
         Command::Server(command) => server::run(context, &command),

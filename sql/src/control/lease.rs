@@ -4,14 +4,16 @@
 //! position. Where every write can fail an application's transaction, a holder renews only when a standby asks.
 
 use super::Schema;
-use crate::engine::Session;
+use crate::engine::{Session, Sql};
 use crate::{Error, Result, sql};
 use jiff::{SignedDuration, Timestamp};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 const RENEWAL: Duration = Duration::from_millis(1500);
 const EXPIRY: SignedDuration = SignedDuration::from_secs(6);
 
+const LEASES: &str = "SELECT NAME, HOLDER, HOST, PID, RENEWED, CHALLENGED, {NOW} FROM ASN.CAPPLY_LEASE";
 pub const CAPTURE: &str = "CAPTURE";
 
 #[derive(Clone, Debug)]
@@ -25,29 +27,46 @@ pub struct Holder {
 }
 
 impl Holder {
+    pub fn is_on_this_host(&self) -> bool {
+        self.host == host()
+    }
+
+    pub fn is_this_process(&self) -> bool {
+        self.pid.cast_unsigned() == std::process::id() && self.is_on_this_host()
+    }
+
+    /// For a lease that is to lapse whether or not anybody challenges it.
+    pub fn is_fresh(&self) -> bool {
+        self.renewed_ago < EXPIRY && self.is_alive()
+    }
+
     pub fn is_alive(&self) -> bool {
-        let pid = rustix::process::Pid::from_raw(self.pid).filter(|_| self.host == host());
+        let pid = rustix::process::Pid::from_raw(self.pid).filter(|_| self.is_on_this_host());
         let has_ended = pid.is_some_and(|pid| rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH));
         !has_ended && self.silence.is_none_or(|silence| silence < EXPIRY)
     }
 }
 
 pub fn holder(db: &mut dyn Session, schema: &Schema, name: &str) -> Result<Option<Holder>> {
+    Ok(read(db, sql!(schema.sql(&format!("{LEASES} WHERE NAME = ?")), name))?.into_values().next())
+}
+
+/// By the lease's name.
+pub fn holders(db: &mut dyn Session, schema: &Schema) -> Result<BTreeMap<String, Holder>> {
+    read(db, schema.sql(LEASES).into())
+}
+
+fn read(db: &mut dyn Session, query: Sql) -> Result<BTreeMap<String, Holder>> {
     let is_quiet = db.dialect().capabilities().single_writer;
-    let query = schema.sql("SELECT HOLDER, HOST, PID, RENEWED, CHALLENGED, {NOW} FROM ASN.CAPPLY_LEASE WHERE NAME = ?");
-    db.query_first(sql!(query, name), |row| {
-        let (id, host, pid) = (row.get()?, row.get()?, row.get()?);
+    let leases = db.query_map(query, |row| {
+        let (name, id, host, pid) = (row.get()?, row.get()?, row.get()?, row.get()?);
         let (renewed, challenged, now): (Timestamp, Option<Timestamp>, Timestamp) =
             (row.get()?, row.get()?, row.get()?);
         let owed_since = if is_quiet { challenged } else { Some(renewed) };
-        Ok(Holder {
-            id,
-            host,
-            pid,
-            silence: owed_since.map(|since| now.duration_since(since)),
-            renewed_ago: now.duration_since(renewed),
-        })
-    })
+        let silence = owed_since.map(|since| now.duration_since(since));
+        Ok((name, Holder { id, host, pid, silence, renewed_ago: now.duration_since(renewed) }))
+    });
+    leases.map(BTreeMap::from_iter)
 }
 
 pub fn is_held(db: &mut dyn Session, schema: &Schema, name: &str) -> Result<bool> {

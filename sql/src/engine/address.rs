@@ -77,6 +77,14 @@ impl Address {
         }
     }
 
+    pub(crate) fn holds_secret(&self) -> bool {
+        if let Self::Odbc(address) = self {
+            address.holds_secret()
+        } else {
+            self.url_with_password() != self.to_string()
+        }
+    }
+
     /// The address without user or options: equal for two URLs of one database.
     pub(crate) fn place(&self) -> String {
         match self {

@@ -1,10 +1,12 @@
 //! The seam between generic code and the engines. Generic code asks what an engine can do, never which it is.
 
 mod address;
+mod counter;
 mod dialect;
 mod files;
 mod net;
 pub mod odbc;
+mod password;
 pub mod postgres;
 mod session;
 mod sql;
@@ -13,6 +15,7 @@ pub mod token;
 mod write;
 
 pub use address::Address;
+pub use counter::Counter;
 pub use dialect::{Capabilities, Carriage, ControlTypes, Dialect, Usage};
 pub use odbc::prepare_process;
 pub use session::{Finding, Load, Pruned, Reply, Role, Session, SetAside, Size, Step};

@@ -1,4 +1,4 @@
-use super::{Dialect, Sql, Write};
+use super::{Counter, Dialect, Sql, Write};
 use crate::data::{Batch, Column, Field, FromValue, Position, Row, Snapshot, Table, TableName};
 use crate::{Error, ErrorKind, Result};
 use jiff::Timestamp;
@@ -156,6 +156,26 @@ pub trait Session: Send {
     fn is_being_written(&mut self, _table: &TableName) -> Result<bool> {
         Ok(false)
     }
+    /// Waits until all that is committed would survive the promotion of a standby, if the server is set up for that.
+    fn await_standbys(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// What to set so that Capture survives such a promotion.
+    fn failover_advice(&mut self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// All that hands out numbers in the database. `None` if the engine cannot tell.
+    fn counters(&mut self) -> Result<Option<Vec<Counter>>> {
+        Ok(None)
+    }
+
+    /// Makes `next` the next number that the counter hands out.
+    fn restart_counter(&mut self, _counter: &Counter, _next: i64) -> Result<()> {
+        unreachable!("`counters` lists none")
+    }
+
     /// Whether any session with this label makes another wait.
     fn is_blocking(&mut self, _label: &str) -> Result<bool> {
         Ok(false)

@@ -121,6 +121,9 @@ impl Cursor for Chunks<'_> {
         if let Some((after_hole, _)) = chunks.iter().zip(self.chunk.id + 1..).find(|(chunk, id)| chunk.id != *id) {
             return Err(self.set.gap(format_args!("CAPPLY_CHUNK has lost rows before chunk {}", after_hole.id)));
         }
+        if !chunks.is_empty() {
+            db.await_standbys()?;
+        }
         let (mut fitting, mut bytes) = (0, 0);
         while fitting < chunks.len() && bytes < self.piece_bytes {
             bytes += self.weigh(&chunks[fitting]);

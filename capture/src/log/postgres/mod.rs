@@ -101,7 +101,11 @@ impl Method for Slot {
     fn retain(&self, db: &mut dyn Session) -> Result<Option<Sql>> {
         let name = self.name(db)?;
         let exists = db.exists(sql!("SELECT 1 FROM pg_replication_slots WHERE slot_name = ?", &name))?;
-        Ok((!exists).then(|| sql!("SELECT 1 FROM pg_create_logical_replication_slot(?, 'pgoutput')", name)))
+        // From release 17, standbys can keep a copy of it.
+        let is_17 = db.exists("SELECT 1 WHERE current_setting('server_version_num')::int >= 170000")?;
+        let options = if is_17 { ", failover => true" } else { "" };
+        let create = format!("SELECT 1 FROM pg_create_logical_replication_slot(?, 'pgoutput'{options})");
+        Ok((!exists).then(|| sql!(create, name)))
     }
 
     fn discard(&self, db: &mut dyn Session) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Follows the slot and hands its transactions to the writer.
 //!
-//! The slot is only ever told of a position that is stored in IBMSNAP_RESTART. So a slot that is ahead of that row
-//! is not ours, and Capture reports a gap.
+//! The slot is only ever told of a position that is stored in IBMSNAP_RESTART, on the standbys too. So a slot that
+//! is ahead of that row is not ours, and Capture reports a gap.
 
 use super::decoder::Decoder;
 use super::route::{Route, Router};
@@ -87,6 +87,7 @@ impl Reader {
         if must_not_report != self.must_not_report || (must_not_report && holds_too_much) {
             return Err(Error::stale("the slot must be opened again"));
         }
+        self.decoder.catalog.await_standbys()?;
         route.stream.report(self.released, if must_not_report { 0 } else { self.released })
     }
 }

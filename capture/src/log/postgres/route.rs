@@ -42,6 +42,7 @@ impl Router {
 
     /// `from` must be stored: the slot is moved there.
     pub fn open(&self, db: &mut dyn Session, from: u64, may_query: bool) -> Result<Route> {
+        db.await_standbys()?;
         let (mut restart, mut flushed) = self.advance(db, from, false)?;
         if from.saturating_sub(restart) >= LEAST_BACKLOG {
             // The restart point moves only one step past what was confirmed before the call.

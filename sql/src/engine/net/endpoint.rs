@@ -1,3 +1,4 @@
+use crate::engine::password::Kept;
 use crate::{Error, Result};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use secrecy::{ExposeSecret, SecretString};
@@ -34,6 +35,7 @@ pub struct Endpoint {
     pub(crate) port: u16,
     pub(crate) user: String,
     password: Option<SecretString>,
+    kept_password: Option<Kept>,
     pub database: String,
     pub(crate) ssl_mode: SslMode,
     pub(crate) root_certificates: Option<PathBuf>,
@@ -48,7 +50,8 @@ impl Endpoint {
                 format!("a {engine} URL {cause}"),
                 format!(
                     "write {scheme}://USER:PASSWORD@HOST:PORT/DATABASE, with %XX for / ? # @ in the password; the options \
-                 are host, port, user, password, sslrootcert, and sslmode=disable|prefer|require|verify-ca|verify-full"
+                 are host, port, user, password, password_file, password_env, sslrootcert, and \
+                     sslmode=disable|prefer|require|verify-ca|verify-full"
                 ),
             )
         };
@@ -67,6 +70,7 @@ impl Endpoint {
             user: decoded(url.username())?,
             password: url.password().map(decoded).transpose()?.map(Into::into),
             database: decoded(url.path().trim_start_matches('/'))?,
+            kept_password: None,
             ssl_mode: SslMode::Prefer,
             root_certificates: None,
             shown: url.clone(),
@@ -80,6 +84,7 @@ impl Endpoint {
                     address.password = Some(value.into());
                     continue;
                 }
+                ("password_file" | "password_env", _) => address.kept_password = Kept::from_option(key, &value),
                 ("host", _) => address.host = value,
                 ("user", _) => address.user = value,
                 ("port", _) => address.port = value.parse().map_err(|_| wrong("has a port that is not a number"))?,
@@ -106,8 +111,12 @@ impl Endpoint {
         Ok(address)
     }
 
-    pub(crate) fn password(&self) -> Option<SecretString> {
-        self.password.clone().or_else(|| std::env::var(self.conventions.password_variable).ok().map(Into::into))
+    pub(crate) fn password(&self) -> Result<Option<SecretString>> {
+        let usual = || std::env::var(self.conventions.password_variable).ok().map(Into::into);
+        match &self.kept_password {
+            Some(kept) => kept.read().map(Some),
+            None => Ok(self.password.clone().or_else(usual)),
+        }
     }
 
     pub(crate) fn place(&self) -> String {

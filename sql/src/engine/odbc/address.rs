@@ -1,6 +1,7 @@
 //! `db2://USER@HOST:PORT/DATABASE?KEYWORD=VALUE`, and `odbc:CONNECTION-STRING`.
 
 use super::db2::find_driver;
+use crate::engine::password::Kept;
 use crate::{Error, Result};
 use itertools::Itertools;
 use percent_encoding::percent_decode_str;
@@ -19,7 +20,8 @@ pub struct Address {
 
 fn is_secret(keyword: &str) -> bool {
     let keyword = keyword.to_ascii_uppercase();
-    ["PWD", "PASSWORD", "SECRET", "TOKEN", "APIKEY"].iter().any(|word| keyword.contains(word))
+    Kept::from_option(&keyword, "").is_none()
+        && ["PWD", "PASSWORD", "SECRET", "TOKEN", "APIKEY"].iter().any(|word| keyword.contains(word))
 }
 
 /// `None` if it is malformed.
@@ -115,6 +117,13 @@ impl Address {
     pub(super) fn connection_string(&self) -> Result<String> {
         let mut keywords = self.keywords();
         keywords.retain(|(keyword, _)| !["DRIVER", "TABLESPACE"].contains(&&keyword.to_ascii_uppercase()[..]));
+        let kept = keywords.iter().find_map(|(keyword, value)| Kept::from_option(keyword, value));
+        if let Some(kept) = kept {
+            keywords.retain(|(keyword, _)| {
+                !keyword.eq_ignore_ascii_case("PWD") && Kept::from_option(keyword, "").is_none()
+            });
+            keywords.push(("PWD".to_owned(), kept.read()?.expose_secret().to_owned()));
+        }
         let driver = match self.keyword("DRIVER") {
             Some(driver) => Some(locate(driver)),
             None => self.is_db2.then(find_driver).transpose()?,
@@ -130,6 +139,13 @@ impl Address {
         let keywords = ["DSN", "HOSTNAME", "SERVER", "SERVERNAME", "PORT", "DATABASE"];
         let place = keywords.into_iter().filter_map(|keyword| self.keyword(keyword)).join(" ").to_ascii_lowercase();
         if self.is_db2 { place } else { format!("{place} {}", self.shown) }
+    }
+
+    pub(crate) fn holds_secret(&self) -> bool {
+        match self.is_db2 {
+            true => self.whole.expose_secret() != self.shown,
+            false => self.keywords().iter().any(|(keyword, _)| is_secret(keyword)),
+        }
     }
 
     pub(crate) fn url_with_password(&self) -> String {

@@ -3,7 +3,7 @@ use super::link::Link;
 use super::standard::{self, TypeNames};
 use super::{Address, catalog, db2, write};
 use crate::data::{Batch, Column, Field, Kind, Position, Table, TableName, Value, quote};
-use crate::engine::{Dialect, Finding, Load, Pruned, Reply, Role, Session, Size, Step};
+use crate::engine::{Counter, Dialect, Finding, Load, Pruned, Reply, Role, Session, Size, Step};
 use crate::{Result, Stop, sql};
 use foldhash::HashMap;
 use odbc_api::sys::InfoType;
@@ -277,6 +277,14 @@ impl Session for Odbc {
                 outcome => return outcome,
             }
         }
+    }
+
+    fn counters(&mut self) -> Result<Option<Vec<Counter>>> {
+        self.dialect.is_db2().then(|| db2::counters::list(self)).transpose()
+    }
+
+    fn restart_counter(&mut self, counter: &Counter, next: i64) -> Result<()> {
+        db2::counters::restart(self, counter, next)
     }
 
     fn act_as_replica(&mut self, silence: bool) -> Result<Option<String>> {

@@ -5,6 +5,7 @@
 
 mod catalog;
 mod check;
+mod counters;
 mod dialect;
 mod errors;
 mod load;
@@ -13,6 +14,7 @@ mod prerequisites;
 mod replication;
 mod rows;
 mod session;
+mod standbys;
 mod startup;
 mod statement;
 mod storage;

@@ -1,9 +1,10 @@
 use super::Address;
 use super::pipeline::Connection;
+use super::standbys::{self, Standbys};
 use super::startup::log_in;
-use super::{PostgresDialect, catalog, check, load, prerequisites, storage};
+use super::{PostgresDialect, catalog, check, counters, load, prerequisites, storage};
 use crate::data::{Batch, Cell, Column, Field, Form, Position, Table, TableName, Value, quote};
-use crate::engine::{Dialect, Finding, Load, Pruned, Reply, Role, Session, SetAside, Size, Sql, Step};
+use crate::engine::{Counter, Dialect, Finding, Load, Pruned, Reply, Role, Session, SetAside, Size, Sql, Step};
 use crate::{Error, Result, Stop, sql};
 use foldhash::HashMap;
 use std::time::Duration;
@@ -14,6 +15,7 @@ pub struct Postgres {
     connection: Connection,
     default_schema: String,
     listens: bool,
+    standbys: Standbys,
     /// Bytes appended to each table since its range index was brought up to date.
     unsummarised: HashMap<TableName, usize>,
 }
@@ -21,8 +23,13 @@ pub struct Postgres {
 impl Postgres {
     pub fn connect(address: &Address, label: &str, stop: &Stop) -> Result<Self> {
         let connection = Connection::new(log_in(address, label, &[], stop)?);
-        let mut session =
-            Self { connection, default_schema: String::new(), listens: false, unsummarised: HashMap::default() };
+        let mut session = Self {
+            connection,
+            default_schema: String::new(),
+            listens: false,
+            standbys: Standbys::default(),
+            unsummarised: HashMap::default(),
+        };
         // A position is passed on as soon as its commit returns, so that commit must be on disk.
         let settle = "SELECT pg_catalog.current_schema(), pg_catalog.set_config('search_path', 'pg_catalog', false),
               CASE WHEN current_setting('synchronous_commit') = 'off'
@@ -136,7 +143,9 @@ impl Session for Postgres {
     ) -> Result<Load> {
         self.db().transaction(|db| signal(db))?;
         let stop = self.connection.stop().clone();
-        load::begin(self, tables, &stop)
+        let load = load::begin(self, tables, &stop)?;
+        // The copy must hold no row that a promotion would take back.
+        self.await_standbys().map(|()| load)
     }
 
     fn join_load(&mut self, invitation: &str, tables: &[&Table]) -> Result<()> {
@@ -153,6 +162,23 @@ impl Session for Postgres {
                      WHERE d.datname = current_database() AND l.mode = 'RowExclusiveLock'
                        AND (l.relation = t OR l.relation IN (SELECT relid FROM pg_partition_tree(t)))";
         self.db().exists(sql!(query, table.quoted()))
+    }
+
+    fn await_standbys(&mut self) -> Result<()> {
+        let (standbys, stop) = (self.standbys, self.connection.stop().clone());
+        standbys.await_all(self, &stop).map(|known| self.standbys = known)
+    }
+
+    fn failover_advice(&mut self) -> Result<Vec<String>> {
+        standbys::advice(self)
+    }
+
+    fn counters(&mut self) -> Result<Option<Vec<Counter>>> {
+        counters::list(self).map(Some)
+    }
+
+    fn restart_counter(&mut self, counter: &Counter, next: i64) -> Result<()> {
+        counters::restart(self, counter, next)
     }
 
     fn is_blocking(&mut self, label: &str) -> Result<bool> {

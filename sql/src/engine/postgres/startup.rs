@@ -63,10 +63,10 @@ pub(super) fn log_in(address: &Address, label: &str, extra: &[(&str, &str)], sto
 
 fn authenticate(address: &Address, request: &[u8], scram: &mut Option<ScramSha256>, wire: &mut Wire) -> Result<()> {
     let password = || {
-        address.password().ok_or_else(|| {
+        address.password()?.ok_or_else(|| {
             Error::setup(
                 "the server wants a password",
-                "put it in the URL, or in PGPASSWORD, or use `capply server add`",
+                "put it in the URL, in PGPASSWORD, or in a file that the option password_file names",
             )
         })
     };

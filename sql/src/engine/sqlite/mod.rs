@@ -3,6 +3,7 @@
 mod address;
 mod catalog;
 mod cell;
+mod counters;
 mod dialect;
 mod errors;
 mod session;

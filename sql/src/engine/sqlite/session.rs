@@ -1,7 +1,8 @@
+use super::counters;
 use super::dialect::value_of;
 use super::{Address, CAPTURE_TRIGGER, SqliteDialect, catalog, cell, write};
 use crate::data::{Batch, Cell, Column, Field, Form, Position, Row, Table, TableName, Value, quote};
-use crate::engine::{Dialect, Finding, Load, Pruned, Reply, Role, Session, Size, Sql, Step};
+use crate::engine::{Counter, Dialect, Finding, Load, Pruned, Reply, Role, Session, Size, Sql, Step};
 use crate::{Error, Result, Stop, sql};
 use rusqlite::config::DbConfig;
 use rusqlite::types::{ToSqlOutput, Value as Stored};
@@ -215,6 +216,18 @@ impl Session for Sqlite {
     }
 
     /// Temporary triggers fire even with triggers off. Copies of Capture's keep this table's own targets fed.
+    fn counters(&mut self) -> Result<Option<Vec<Counter>>> {
+        let mut keys = counters::candidates(self)?;
+        keys.retain(|(table, key)| {
+            matches!(self.connection.column_metadata(None, &table[..], &key[..]), Ok((.., true)))
+        });
+        Ok(Some(keys.into_iter().map(counters::of_key).collect()))
+    }
+
+    fn restart_counter(&mut self, counter: &Counter, next: i64) -> Result<()> {
+        counters::restart(self, counter, next)
+    }
+
     fn act_as_replica(&mut self, silence: bool) -> Result<Option<String>> {
         if silence {
             self.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, false)?;

@@ -56,7 +56,7 @@ const TYPES: [(&str, i16); 23] = [
 ];
 
 /// Schema names are padded to 8.
-fn table_name(row: &mut Row) -> Result<TableName> {
+pub(super) fn table_name(row: &mut Row) -> Result<TableName> {
     Ok(TableName::new(row.get::<String>()?.trim_end(), row.get::<String>()?))
 }
 

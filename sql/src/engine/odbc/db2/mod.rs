@@ -1,6 +1,7 @@
 //! What is Db2's own: its driver, types and statements. Each follows IBM's manuals for 11.1 and later.
 
 pub(super) mod catalog;
+pub(super) mod counters;
 mod driver;
 pub(super) mod trials;
 mod values;
