@@ -48,6 +48,10 @@ impl Process {
         }
     }
 
+    pub fn stdout(&self) -> String {
+        self.output("out")
+    }
+
     pub fn stderr(&self) -> String {
         self.output("err")
     }

@@ -1,11 +1,13 @@
 //! One file for each noun of the command line.
 
 mod compare;
+mod cutover;
 mod database;
 mod demo;
 mod errors;
 mod event;
 mod load;
+mod manual;
 pub mod member;
 mod monitor;
 pub mod program;
@@ -49,6 +51,10 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         Command::Tell(tell) => tell::run(context, &tell),
         Command::Console { port } => crate::console::run(context, port),
         Command::Demo { dir, console } => demo::run(&dir, console),
+        Command::Cutover { set, timeout } => return cutover::run(context, &set, timeout),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::ManPages { dir } => manual::man_pages(&dir),
+
         Command::Replicate(arguments) => replicate::run(context, &arguments),
         Command::Server(command) => server::run(context, &command),
         Command::Init { server, schema, script } => database::init(context, &server, &schema, script),

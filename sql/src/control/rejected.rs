@@ -113,12 +113,7 @@ impl Entry {
 type TakePage<'a> = dyn FnMut(&mut dyn Session, Vec<Entry>) -> Result<()> + 'a;
 
 /// Hands over the entries that were not discarded, of one transaction or all, in source order and some thousands at a time.
-pub fn each_page(
-    db: &mut dyn Session,
-    set: &SetId,
-    commit: Option<Position>,
-    take: &mut TakePage<'_>,
-) -> Result<()> {
+pub fn each_page(db: &mut dyn Session, set: &SetId, commit: Option<Position>, take: &mut TakePage<'_>) -> Result<()> {
     let (schema, mut from) = (Schema::asn(db.dialect()), (commit.unwrap_or_default(), Position::ZERO));
     loop {
         let query = format!(

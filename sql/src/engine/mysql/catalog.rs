@@ -12,7 +12,7 @@ use itertools::Itertools;
 const OF_TABLE: &str = "TABLE_SCHEMA = ? AND TABLE_NAME = ?";
 const LABEL_PROBE: &str = "CAPPLY_STAGE_LABELS";
 
-fn about(table: &TableName, list: &str, view: &str, rest: &str) -> Sql {
+pub(super) fn about(table: &TableName, list: &str, view: &str, rest: &str) -> Sql {
     sql!(format!("SELECT {list} FROM information_schema.{view} WHERE {OF_TABLE} {rest}"), &table.schema, &table.name)
 }
 

@@ -4,7 +4,7 @@ use crate::data::{
     Batch, Column, Encoding, Field, HAS_NUL, Index, Kind, Misfit, Table, TableName, Value, ZERO_DATE, quote,
 };
 use crate::engine::dialect::{quoted_list, verb_of};
-use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql, Usage};
+use crate::engine::{Capabilities, Carriage, ControlTypes, Dialect, Sql, Usage, ViewFunctions};
 use itertools::Itertools;
 
 pub struct MySqlDialect(pub(super) Flavor);
@@ -33,6 +33,11 @@ impl Dialect for MySqlDialect {
     fn control_types(&self) -> ControlTypes<'_> {
         let (bytes, now) = ("VARBINARY(128)", "(UTC_TIMESTAMP(6))");
         ControlTypes { bytes, timestamp: "DATETIME(6)", text: "LONGTEXT", name: "VARCHAR(128)", now }
+    }
+
+    fn view_functions(&self) -> Option<ViewFunctions> {
+        let age = "ROUND(TIMESTAMPDIFF(MICROSECOND, #, UTC_TIMESTAMP(6)) / 1000000, 3)";
+        Some(ViewFunctions { hex: "HEX(#)", without_zeros: "TRIM(LEADING '0' FROM #)", age })
     }
 
     fn fold(&self, name: &str) -> String {

@@ -73,7 +73,8 @@ fn authenticate(connection: &mut Connection, endpoint: &Endpoint, mut nonce: Vec
     const CACHED: u8 = 3;
     const NOT_CACHED: u8 = 4;
     const SEND_PUBLIC_KEY: u8 = 2;
-    let password = || [endpoint.password().unwrap_or_default().expose_secret().as_bytes(), &[0]].concat();
+    let secret = endpoint.password()?.unwrap_or_default();
+    let password = || [secret.expose_secret().as_bytes(), &[0]].concat();
     loop {
         if !connection.socket.await_message(CONNECT_TIMEOUT)? {
             return Err(lost("the server does not answer"));
@@ -105,7 +106,7 @@ fn proof(endpoint: &Endpoint, plugin: &AuthPlugin<'_>, nonce: &[u8]) -> Result<V
             "use an account that is identified by caching_sha2_password or mysql_native_password",
         ));
     }
-    let password = endpoint.password().unwrap_or_default();
+    let password = endpoint.password()?.unwrap_or_default();
     Ok(plugin.gen_data(Some(password.expose_secret()), nonce).map(|proof| proof.to_vec()).unwrap_or_default())
 }
 

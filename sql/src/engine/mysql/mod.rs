@@ -13,6 +13,7 @@ mod catalog;
 mod cell;
 mod check;
 mod connection;
+mod counters;
 mod definition;
 mod dialect;
 mod errors;

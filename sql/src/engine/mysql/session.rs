@@ -4,9 +4,9 @@ use super::load::{self, Invitation, MOST_GUESTS};
 use super::pipeline::{Pipeline, Wanted, can_share_a_packet, push_row};
 use super::transaction::Effect;
 use super::write::Writing;
-use super::{Address, Flavor, catalog, cell, check, definition, labels, types, undo};
+use super::{Address, Flavor, catalog, cell, check, counters, definition, labels, types, undo};
 use crate::data::{Batch, Cell, Column, Field, Kind, Position, Table, TableName, Value, quote};
-use crate::engine::{Dialect, Finding, Load, Pruned, Reply, Role, Session, SetAside, Size, Step, Verb, Write};
+use crate::engine::{Counter, Dialect, Finding, Load, Pruned, Reply, Role, Session, SetAside, Size, Step, Verb, Write};
 use crate::{Error, ErrorKind, Result, Stop, failpoint, sql};
 use foldhash::HashMap;
 use std::time::{Duration, Instant};
@@ -297,6 +297,15 @@ impl Session for MySql {
         let guest = Invitation::accept(invitation).ok_or_else(|| Error::stale("the load has ended"))?;
         self.pipeline = Pipeline::new(guest);
         Ok(())
+    }
+
+    fn counters(&mut self) -> Result<Option<Vec<Counter>>> {
+        let flavor = self.flavor();
+        counters::list(self, flavor).map(Some)
+    }
+
+    fn restart_counter(&mut self, counter: &Counter, next: i64) -> Result<()> {
+        self.db().execute(counters::restart(counter, next)).map(drop)
     }
 
     fn is_blocking(&mut self, label: &str) -> Result<bool> {
