@@ -135,7 +135,7 @@ pub fn warm(db: &mut dyn Session, schema: &Schema, method: &dyn Method) -> Resul
             // Its offsets may be lower, so they get an epoch of their own.
             (fenced.position, fenced.resume) = (Position { epoch: next_epoch(Some(stored)), offset: 0 }, resume);
             let message = "another server has taken the source's place, and Capture goes on in its log";
-            db.execute_all([record, trace::capture(schema, Level::Warning, message)])?;
+            db.execute_all([record, trace::capture(schema, Code::FAILED_OVER, message)])?;
         }
         if db.execute(stored.advance(schema, &mut fenced))? != 1 {
             return Err(Error::stale("another Capture is writing"));

@@ -18,6 +18,7 @@ impl Code {
     pub const COLD_START: Self = Self("CPL0109W");
     pub const EXPIRED: Self = Self("CPL0110W");
     pub const STAGING_DAMAGED: Self = Self("CPL0111W");
+    pub const FAILED_OVER: Self = Self("CPL0112W");
     pub const SET_STARTED: Self = Self("CPL0201I");
     pub const LOADED: Self = Self("CPL0202I");
     pub const FOLLOWING: Self = Self("CPL0203I");

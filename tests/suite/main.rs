@@ -14,6 +14,7 @@ mod columns;
 mod commands;
 mod compare;
 mod conflicts;
+mod console;
 mod control_tables;
 mod crashes;
 mod cutover;
@@ -33,6 +34,7 @@ mod installation;
 mod lanes;
 mod load_handoff;
 mod member_changes;
+mod monitoring;
 mod mysql_cascades;
 mod mysql_changes;
 mod mysql_security;
@@ -41,6 +43,7 @@ mod mysql_target;
 mod mysql_types;
 mod names;
 mod odbc_drivers;
+mod orders;
 mod other_feeders;
 mod ownership;
 mod postgres_source;
@@ -83,6 +86,9 @@ fn main() -> ExitCode {
         standbys::add,
         promotion::add,
         spreading::add,
+        console::add,
+        monitoring::add,
+        orders::add,
         cutover::add,
         privileges::add,
         installation::add,
