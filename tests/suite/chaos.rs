@@ -19,7 +19,12 @@ pub fn add(suite: &mut Suite) {
     suite.add(PG_TO_PG.on_separate_servers(), running_programs_outlive_their_servers);
 }
 
-/// Keeps transfers flowing: by pgbench on PostgreSQL, and by the same statements on SQLite.
+/// pgbench draws from 100,000 accounts, which are too many for the stand-in for Db2.
+fn uses_pgbench(rig: &Rig) -> bool {
+    rig.source.is_postgres() && !rig.target.is_derby()
+}
+
+/// Keeps transfers flowing: by pgbench, or by the same statements.
 struct Customers<'a> {
     rig: &'a Rig,
     pgbench: Option<Process>,
@@ -30,7 +35,7 @@ impl Customers<'_> {
     /// Returns once `transfers` more are committed.
     fn trade(&mut self, transfers: i64) {
         let source = &self.rig.source;
-        if !source.is_postgres() {
+        if !uses_pgbench(self.rig) {
             let mut session = source.connect();
             for _ in 0..transfers {
                 let [account, teller, delta] =
@@ -106,7 +111,7 @@ impl Audit {
 fn books_always_balance(rig: &mut Rig) {
     let rig = &*rig;
     let (seed, mut random) = seeded_random();
-    rig.source.run(&bank::schema(1, if rig.target.is_derby() { 5000 } else { rig.source.pick(100_000, 5000) }, ""));
+    rig.source.run(&bank::schema(1, if uses_pgbench(rig) { 100_000 } else { 5000 }, ""));
     let mut customers = Customers { rig, pgbench: None, random: random.fork() };
     customers.trade(50);
     rig.define("*");

@@ -33,6 +33,7 @@ mod ibm_capture;
 mod installation;
 mod lanes;
 mod load_handoff;
+mod manual;
 mod member_changes;
 mod monitoring;
 mod mysql_cascades;
@@ -58,6 +59,7 @@ mod recipes;
 mod refresh;
 mod refusals;
 mod rejected;
+mod releases;
 mod retries;
 mod security;
 mod shape_changes;
@@ -140,6 +142,8 @@ fn main() -> ExitCode {
         random_choices::add,
         random_workload::add,
         recipes::add,
+        manual::add,
+        releases::add,
         refresh::add,
         refusals::add,
         security::add,

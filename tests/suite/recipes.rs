@@ -72,7 +72,7 @@ fn run_block(rig: &Rig, block: &str) {
 }
 
 /// Turns the shell's quotes into the harness's.
-fn with_backticks(command: &str) -> String {
+pub fn with_backticks(command: &str) -> String {
     let mut open = None;
     let convert = |character| match (open, character) {
         (None, '"' | '\'') => {

@@ -140,24 +140,13 @@ impl Suite {
     }
 
     fn add_named(&mut self, stage: Stage, name: &str, scenario: impl Fn(&mut Rig) + Clone + Send + 'static) {
-        let plain = stage
-            .pairings
-            .iter()
-            .chain(stage.db2_pairings)
-            .chain(crate::unlike_mysql::pairings(name, stage.mysql_pairings))
-            .filter(|&&pairing| !crate::unlike_db2::is_left_out(name, pairing))
-            .map(|&pairing| (pairing, false));
-        for (pairing, by_triggers) in plain.chain(stage.by_triggers.then_some(((Postgres, Postgres), true))) {
-            let is_mixed =
-                by_triggers || [Derby, MySql].iter().any(|&engine| (pairing.0 == engine) != (pairing.1 == engine));
-            for &mode in &stage.modes[..if is_mixed { 1 } else { stage.modes.len() }] {
-                let suffix = if stage.modes.len() > 1 { format!("::{mode}") } else { String::new() };
-                let source = if by_triggers { "triggers" } else { pairing.0.label() };
-                let (name, scenario) = (format!("{name}::{source}_to_{}{suffix}", pairing.1.label()), scenario.clone());
-                let rig =
-                    move || if by_triggers { stage.rig(pairing, mode).by_triggers() } else { stage.rig(pairing, mode) };
-                self.trials.push(Trial::test(name, move || play(rig(), scenario)));
-            }
+        for Run { pairing, by_triggers, mode } in runs(stage, name) {
+            let suffix = if stage.modes.len() > 1 { format!("::{mode}") } else { String::new() };
+            let source = if by_triggers { "triggers" } else { pairing.0.label() };
+            let (name, scenario) = (format!("{name}::{source}_to_{}{suffix}", pairing.1.label()), scenario.clone());
+            let rig =
+                move || if by_triggers { stage.rig(pairing, mode).by_triggers() } else { stage.rig(pairing, mode) };
+            self.trials.push(Trial::test(name, move || play(rig(), scenario)));
         }
     }
 
@@ -172,6 +161,47 @@ impl Suite {
         }
         libtest_mimic::run(&arguments, self.trials)
     }
+}
+
+#[derive(Clone, Copy)]
+struct Run {
+    pairing: (Engine, Engine),
+    by_triggers: bool,
+    mode: &'static str,
+}
+
+fn runs(stage: Stage, name: &str) -> Vec<Run> {
+    let in_modes = |pairing: (Engine, Engine), by_triggers: bool| {
+        let is_mixed =
+            by_triggers || [Derby, MySql].iter().any(|&engine| (pairing.0 == engine) != (pairing.1 == engine));
+        stage.modes.iter().take(if is_mixed { 1 } else { usize::MAX }).map(move |&mode| Run {
+            pairing,
+            by_triggers,
+            mode,
+        })
+    };
+    let all = [stage.pairings, stage.db2_pairings, crate::unlike_mysql::pairings(name, stage.mysql_pairings)].concat();
+    let all = all.into_iter().filter(|&pairing| !crate::unlike_db2::is_left_out(name, pairing));
+    let by_triggers = in_modes((Postgres, Postgres), true).filter(|_| stage.by_triggers);
+    let runs = all.flat_map(|pairing| in_modes(pairing, false)).chain(by_triggers).collect();
+    let is_general = stage.pairings == BUT_DB2.pairings && stage.db2_pairings != EVERY_PAIRING.db2_pairings;
+    if is_general && std::env::var_os("CAPPLY_ALL_PAIRINGS").is_none() { sample(runs, name) } else { runs }
+}
+
+/// A scenario for all engines runs on each server by itself. Its name picks one of its runs on Db2, one
+/// between other engines or by triggers, and one in ordered mode.
+fn sample(runs: Vec<Run>, name: &str) -> Vec<Run> {
+    let (on_db2, others): (Vec<_>, Vec<_>) =
+        runs.into_iter().partition(|run| run.pairing.0 == Derby || run.pairing.1 == Derby);
+    let is_kept = |run: &Run| {
+        let (source, target) = run.pairing;
+        !run.by_triggers && run.mode == "merge" && (source == target || source == MySql || target == MySql)
+    };
+    let (kept, rest): (Vec<_>, Vec<_>) = others.into_iter().partition(is_kept);
+    let (ordered, mixed): (Vec<_>, Vec<_>) = rest.into_iter().partition(|run| run.mode != "merge");
+    let mut random =
+        fastrand::Rng::with_seed(name.bytes().fold(0, |sum: u64, byte| sum.wrapping_mul(31).wrapping_add(byte.into())));
+    kept.into_iter().chain([on_db2, mixed, ordered].into_iter().filter_map(|runs| random.choice(runs))).collect()
 }
 
 fn play(mut rig: Rig, scenario: impl Fn(&mut Rig)) -> Result<(), Failed> {

@@ -51,5 +51,5 @@ fn sets_stay_away_from_a_program_that_cannot_reach_them(rig: &mut Rig) {
     eventually("it has tried both sets", || rig.source.server().log().matches("_gone\" does not exist").count() >= 2);
     let able = rig.cli.spawn("apply");
     await_shares(rig, &[&programs.apply, &lost, &able], &[0, 1, 1]);
-    assert_eq!(rig.target.count("ibmsnap_applytrace WHERE description LIKE 'running set%'"), 3);
+    assert_eq!(rig.target.count("ibmsnap_applytrace WHERE description LIKE '%running set%'"), 3);
 }

@@ -3,6 +3,8 @@
 mod errors;
 mod member;
 mod operate;
+#[cfg(test)]
+mod reference;
 mod set;
 
 pub use errors::{ErrorsCommand, Sets};
@@ -17,8 +19,8 @@ use std::path::PathBuf;
 
 /// Database replication through control tables, in the style of IBM SQL Replication.
 ///
-/// A SERVER, SOURCE or TARGET is a saved name, postgres://USER@HOST:PORT/DATABASE, db2://USER@HOST:PORT/DATABASE
-/// or sqlite:FILE. A target may also be odbc:CONNECTION-STRING or file:DIR.
+/// A SERVER, SOURCE or TARGET is a saved name, sqlite:FILE, or ENGINE://USER@HOST:PORT/DATABASE with db2, mysql or
+/// postgres as the ENGINE. A target may also be odbc:CONNECTION-STRING or file:DIR.
 /// A TABLE is name or schema.name, quoted as in SQL, with * as a wildcard.
 #[derive(Parser)]
 #[command(name = "capply", version)]

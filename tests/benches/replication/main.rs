@@ -14,6 +14,7 @@
 mod backlog;
 mod built_in;
 mod choice;
+mod commands;
 mod compare;
 mod features;
 mod lab;
@@ -30,6 +31,7 @@ mod workloads;
 
 use std::process::ExitCode;
 
+use capply_tests::database::Engine;
 use settings::Settings;
 
 type Part = (&'static str, Box<dyn Fn(&Settings)>);
@@ -57,7 +59,13 @@ fn parts() -> Vec<Part> {
         ("mariadb-load", Box::new(mysql::load)),
         ("mariadb-across", Box::new(mysql::across)),
     ];
-    let headline = workloads::HEADLINE.iter().map(race).chain(others).chain(mariadb);
+    let commands: [Part; 4] = [
+        ("commands-status", Box::new(commands::status_with_backlog)),
+        ("commands-postgres", Box::new(|settings| commands::on_many_tables(settings, Engine::Postgres))),
+        ("commands-sqlite", Box::new(|settings| commands::on_many_tables(settings, Engine::Sqlite))),
+        ("commands-mariadb", Box::new(|settings| commands::on_many_tables(settings, Engine::MySql))),
+    ];
+    let headline = workloads::HEADLINE.iter().map(race).chain(others).chain(mariadb).chain(commands);
     headline
         .chain(workloads::CHOICES.iter().map(choice))
         .chain(workloads::FEATURES.iter().map(feature))
