@@ -100,6 +100,16 @@ impl<'a> Registrar<'a> {
         Ok(statements)
     }
 
+    /// Meets the refusals that `register` would, and changes nothing.
+    pub fn rehearse(&mut self, requests: &[Request]) -> Result<()> {
+        if !self.schema.is_foreign() {
+            self.db
+                .require(self.method.role())
+                .map_err(|error| error.context(format_args!("source {}", self.address)))?;
+        }
+        self.script(requests).map(drop)
+    }
+
     /// Registers the tables that are not, and anew those whose registration has broken. A failure undoes it all.
     pub fn register(&mut self, requests: &[Request]) -> Result<Registered> {
         if self.schema.is_foreign() {

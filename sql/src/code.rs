@@ -37,6 +37,7 @@ impl Code {
     pub const AWAITS_WRITER: Self = Self("CPL0304I");
     pub const LISTENING: Self = Self("CPL0305I");
     pub const OPEN_SERVERS_FILE: Self = Self("CPL0306W");
+    pub const KEYWORD_IGNORED: Self = Self("CPL0307W");
     pub const ALERT_STARTED: Self = Self("CPL0401W");
     pub const ALERT_CLEARED: Self = Self("CPL0402I");
     pub const NOT_NOTIFIED: Self = Self("CPL0403W");

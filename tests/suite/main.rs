@@ -7,6 +7,7 @@ mod unlike_mysql;
 
 mod adoption;
 mod all_types;
+mod asnclp;
 mod changes_and_choices;
 mod chaos;
 mod choice_traps;
@@ -19,6 +20,7 @@ mod control_tables;
 mod crashes;
 mod cutover;
 mod db2_engine;
+mod definitions;
 mod external_loads;
 mod file_targets;
 mod filter_sql;
@@ -96,6 +98,8 @@ fn main() -> ExitCode {
         harness::add,
         adoption::add,
         all_types::add,
+        asnclp::add,
+        definitions::add,
         choice_traps::add,
         columns::add,
         commands::add,

@@ -1,10 +1,12 @@
 //! The command line.
 
+mod definitions;
 mod errors;
 mod member;
 mod operate;
 mod set;
 
+pub use definitions::{Changing, DefinitionsCommand, Deploying, RevisionCommand};
 pub use errors::{ErrorsCommand, Sets};
 pub use member::{Choices, LoadCommand, MemberCommand, Members};
 pub use operate::{Limits, Listen, Monitor, Notices, Order, Tell};
@@ -89,12 +91,18 @@ pub enum Command {
     /// Define the members of a set
     #[command(subcommand)]
     Member(Box<MemberCommand>),
+    #[command(flatten)]
+    Definitions(DefinitionsCommand),
     /// Load a member's target with a utility of your own
     #[command(subcommand)]
     Load(LoadCommand),
     /// Run Capture
     Capture {
+        /// Or capture_server=SOURCE
         source: String,
+        /// As asncap takes them
+        #[arg(value_name = "KEYWORD=VALUE")]
+        keywords: Vec<String>,
         #[command(flatten)]
         schema: CaptureSchema,
         /// End when all that was committed before the start is captured
@@ -108,6 +116,9 @@ pub enum Command {
     },
     /// Run Apply
     Apply {
+        /// As asnapply takes them
+        #[arg(value_name = "KEYWORD=VALUE")]
+        keywords: Vec<String>,
         /// Run only the sets with this Apply qualifier
         #[arg(long)]
         qual: Option<String>,

@@ -1,6 +1,7 @@
 use crate::cli::{Choices, MemberCommand, Members, Refresh, SetName};
 use crate::context::{Context, Control};
 use crate::define::member::Addition;
+use crate::define::revision::revising;
 use crate::define::set::OpenSet;
 use crate::define::tables::{self, Pattern};
 use crate::output::say;
@@ -11,6 +12,19 @@ use capply_sql::{Error, Result};
 use itertools::Itertools;
 
 pub fn run(context: &mut Context, command: &MemberCommand) -> Result<()> {
+    let verb = match command {
+        MemberCommand::Add { choices, .. } | MemberCommand::Alter { choices, .. } if choices.script => {
+            return carry_out(context, command);
+        }
+        MemberCommand::Add { .. } => "add",
+        MemberCommand::Alter { .. } => "alter",
+        MemberCommand::Disable(_) => "disable",
+        MemberCommand::Drop(_) => "drop",
+    };
+    revising(context, &format!("member {verb}"), |context| carry_out(context, command))
+}
+
+fn carry_out(context: &mut Context, command: &MemberCommand) -> Result<()> {
     match command {
         MemberCommand::Add {
             set,
@@ -128,8 +142,12 @@ fn drop(context: &mut Context, members: &Members) -> Result<()> {
     Ok(())
 }
 
-/// Returns what each set will do.
+/// Returns what each set will do. It brings a disabled member back, which is a change of definitions.
 pub fn refresh(context: &mut Context, arguments: &Refresh) -> Result<Vec<String>> {
+    revising(context, "refresh", |context| request_refresh(context, arguments))
+}
+
+fn request_refresh(context: &mut Context, arguments: &Refresh) -> Result<Vec<String>> {
     let (source, patterns, only, comment) =
         (&arguments.source, &arguments.tables, arguments.set.as_deref(), arguments.comment.as_deref());
     let (source, mut control) = (context.servers.resolve(source)?, context.control()?);

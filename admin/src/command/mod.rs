@@ -1,11 +1,14 @@
 //! One file for each noun of the command line.
 
+mod asnclp;
 mod compare;
 mod cutover;
 mod database;
+mod definitions;
 mod demo;
 mod errors;
 mod event;
+mod keywords;
 mod load;
 mod manual;
 pub mod member;
@@ -22,6 +25,7 @@ mod tell;
 use crate::cli::{Arguments, Command};
 use crate::context::Context;
 use crate::define::reconcile::Manner;
+use crate::define::revision::revising;
 use capply_sql::{Result, Servers};
 
 pub enum Outcome {
@@ -35,11 +39,13 @@ impl Outcome {
     }
 }
 
-pub fn run(arguments: Arguments) -> Result<Outcome> {
+pub fn run(mut arguments: Arguments) -> Result<Outcome> {
+    let parameters = keywords::absorb(&mut arguments)?;
     let context = &mut Context {
         servers: Servers::default(),
         chosen_control: arguments.control.filter(|control| !control.is_empty()),
     };
+    parameters.iter().try_for_each(|order| tell::run(context, order))?;
     match arguments.command {
         Command::Check { server, role, format } => {
             return database::check(context, &server, role.map(Into::into), format);
@@ -64,11 +70,12 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
         }
         Command::Set(command) => set::run(context, &command),
         Command::Member(command) => member::run(context, &command),
+        Command::Definitions(command) => definitions::run(context, &command),
         Command::Load(command) => load::run(context, &command),
-        Command::Capture { source, schema, once, cold, listen } => {
+        Command::Capture { source, schema, once, cold, listen, .. } => {
             program::capture(context, (&source, &schema), (once, cold), listen)
         }
-        Command::Apply { qual, once, listen } => program::apply(context, qual.as_deref(), once, listen),
+        Command::Apply { qual, once, listen, .. } => program::apply(context, qual.as_deref(), once, listen),
         Command::Event(command) => event::run(context, &command),
         Command::Wait { set, qual, timeout, event } => {
             status::wait(context, (set.as_deref(), qual.as_deref()), timeout, event.as_deref())
@@ -84,7 +91,9 @@ pub fn run(arguments: Arguments) -> Result<Outcome> {
             } else {
                 Manner::Run
             };
-            reconcile::run(context, (set.as_deref(), qual.as_deref()), &tables, manner)
+            let run =
+                |context: &mut Context| reconcile::run(context, (set.as_deref(), qual.as_deref()), &tables, manner);
+            if manner == Manner::Run { revising(context, "reconcile", run) } else { run(context) }
         }
         Command::Remove { server, yes } => database::remove(context, &server, yes),
     }

@@ -5,7 +5,7 @@ use crate::cli::{Choices, Replicate, SetName};
 use crate::context::{Context, Control};
 use crate::define::member::Addition;
 use crate::define::set::{self, OpenSet, creating};
-use crate::define::{set_options, tables};
+use crate::define::{revision, set_options, tables};
 use crate::output::say;
 use capply_sql::control::Schema;
 use capply_sql::control::command::{self, Program, Verb};
@@ -17,7 +17,9 @@ pub fn run(context: &mut Context, arguments: &Replicate) -> Result<()> {
     let control = if context.chosen_control.is_some() { context.control_server()? } else { target.clone() };
     // A missing source must not be made by being named as the target too.
     source.connect()?;
+    revision::keep_found(&context.servers, &control);
     let set = creating([&target, &control], || set_up(context, arguments, [&source, &target, &control]))?;
+    revision::keep(&context.servers, &control, "replicate");
     if context.servers.default_control()?.is_some_and(|default| !default.eq_ignore_ascii_case(&control.name)) {
         say(format_args!("other commands find this set with --control {}", control.name));
     }

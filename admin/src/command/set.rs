@@ -1,6 +1,7 @@
 use super::status::say_members;
 use crate::cli::{Format, SetCommand, SetName};
 use crate::context::{Context, Control};
+use crate::define::revision::revising;
 use crate::define::set::{self, OpenSet, creating};
 use crate::define::{adoption, set_options};
 use crate::observe::status::{self, mode_name};
@@ -10,6 +11,21 @@ use capply_sql::{Error, Result, Servers};
 use serde_json::Value;
 
 pub fn run(context: &mut Context, command: &SetCommand) -> Result<()> {
+    let verb = match command {
+        SetCommand::Create { .. } => "create",
+        SetCommand::Alter { .. } => "alter",
+        SetCommand::Start { .. } => "start",
+        SetCommand::Stop(_) => "stop",
+        SetCommand::Drop { .. } => "drop",
+        SetCommand::Reverse { .. } => "reverse",
+        SetCommand::Adopt { dry_run: false, .. } => "adopt",
+        SetCommand::Release(_) => "release",
+        _ => return carry_out(context, command),
+    };
+    revising(context, &format!("set {verb}"), |context| carry_out(context, command))
+}
+
+fn carry_out(context: &mut Context, command: &SetCommand) -> Result<()> {
     match command {
         SetCommand::Create { set: name, source, target, schema, options } => {
             let (source, target) = (context.servers.resolve(source)?, context.servers.resolve(target)?);

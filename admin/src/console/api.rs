@@ -2,6 +2,7 @@
 
 use crate::cli::{Refresh, SetName};
 use crate::context::{Context, Control};
+use crate::define::revision;
 use crate::define::{rejected, set};
 use crate::observe::status;
 use capply_sql::control::activity::{self, Cycle};
@@ -71,8 +72,10 @@ impl Api {
         let position =
             |text: &str| Position::parse(text).map(Some).ok_or_else(|| wrong(format!("{text} is no position")));
         let mut activate = |activation, done| {
-            set::alter(servers, &mut control, &Set { activation, ..set.clone() })
-                .map(|()| format!("{done} set {}", set.id))
+            revision::keep_found(servers, &self.control);
+            set::alter(servers, &mut control, &Set { activation, ..set.clone() })?;
+            revision::keep(servers, &self.control, "console");
+            Ok::<_, Error>(format!("{done} set {}", set.id))
         };
         let said = match action {
             Action::Start => activate(Activation::On, "started")?,

@@ -7,12 +7,14 @@ use crate::output::say;
 use capply_apply::{Ddl, Members, Origin, Selection, refuse_long_names, run_ddl, select_all, target_ddl};
 use capply_capture::{Registrar, Request};
 
+use capply_sql::control::progress::TableCopy;
 use capply_sql::control::registration::{Registrations, State};
 use capply_sql::control::subscription::{ColumnKind, Existing, Member, MemberColumn, MemberState};
 use capply_sql::control::{Part, Schema};
 use capply_sql::data::{Table, quote};
 use capply_sql::{Error, Result};
 use itertools::Itertools;
+use std::collections::HashMap;
 
 pub struct Draft {
     pub member: Member,
@@ -68,27 +70,14 @@ impl OpenSet {
         }
         self.refuse_unmasking(&member, &before, &origin)?;
         member.all_columns &= origin.shape.as_ref().is_some_and(|shape| !shape.listed);
-        let finders = |columns: &[MemberColumn]| {
-            let is_keyless = !columns.iter().any(|column| column.is_key);
-            columns
-                .iter()
-                .filter(|column| column.is_key || is_keyless)
-                .map(|column| column.expression.clone())
-                .sorted()
-                .collect_vec()
-        };
-        if member.filters.keep_rows() && !before.is_empty() && finders(&before) != finders(&member.columns) {
-            let cause =
-                format!("the rows that {} keeps could not be told from the source's by another key", member.target);
-            return Err(Error::setup(cause, "leave the key as it is, or add the table again with a new target"));
-        }
+        refuse_other_key(&member, &before)?;
         let selection = Selection::new(&mut *self.source, origin, &member, to)?;
         member.columns.extend(ending);
         Ok(Draft { member, selection, target, alterations: Vec::new(), renamed })
     }
 
     /// A masked column that is gone may have come back under another name.
-    fn refuse_unmasking(&self, member: &Member, before: &[MemberColumn], origin: &Origin) -> Result<()> {
+    pub(super) fn refuse_unmasking(&self, member: &Member, before: &[MemberColumn], origin: &Origin) -> Result<()> {
         let gone = member.masks.values().find(|masked| origin.named.column(masked).is_none());
         let is_new = |column: &&MemberColumn| {
             column.kind == ColumnKind::After && before.iter().all(|had| had.expression != column.expression)
@@ -127,19 +116,20 @@ impl OpenSet {
         Ok(())
     }
 
-    pub(super) fn requests(&self, drafts: &[Draft]) -> Vec<Request> {
+    pub(super) fn requests<'d>(&self, drafts: impl IntoIterator<Item = &'d Draft>) -> Vec<Request> {
         let are_alike = self.source.dialect().name() == self.target.dialect().name();
         let request = |Draft { selection, target, .. }: &Draft| Request {
             table: selection.origin.table.clone(),
             columns: None,
             logging: selection.logging(target.as_ref(), are_alike),
         };
-        let requests = drafts.iter().filter(|draft| draft.member.is_captured()).map(request);
+        let requests = drafts.into_iter().filter(|draft| draft.member.is_captured()).map(request);
         let most_first = requests.sorted_by_key(|request| std::cmp::Reverse(request.logging));
         most_first.unique_by(|request| request.table.name.clone()).collect()
     }
 
-    fn ddl(&mut self, drafts: &[Draft]) -> Result<Vec<Ddl>> {
+    fn ddl<'d>(&mut self, drafts: impl IntoIterator<Item = &'d Draft>) -> Result<Vec<Ddl>> {
+        let drafts = Vec::from_iter(drafts);
         let missing =
             drafts.iter().filter(|draft| draft.target.is_none()).map(|draft| (&draft.member, &draft.selection));
         let mut ddl = target_ddl(&mut *self.source, &mut *self.target, &missing.collect_vec())?;
@@ -147,6 +137,34 @@ impl OpenSet {
             drafts.iter().flat_map(|draft| &draft.alterations).map(|statement| Ddl::Needed(statement.clone(), None)),
         );
         Ok(ddl)
+    }
+
+    /// Meets the refusals that `prepare` would, as far as that can be done without a trace.
+    pub(super) fn rehearse(&mut self, drafts: &[&Draft]) -> Result<()> {
+        let requests = self.requests(drafts.iter().copied());
+        if !requests.is_empty() {
+            self.registrar()?.rehearse(&requests)?;
+        }
+        let to = self.target.dialect();
+        // Where schemas are databases, DDL commits. And an ALTER would hold up the target's readers.
+        let drafts = drafts.iter().copied().filter(|draft| draft.alterations.is_empty()).collect_vec();
+        if drafts.is_empty() || to.schemas_are_databases() || to.writes_files() {
+            return Ok(());
+        }
+        let ddl = self.ddl(drafts.iter().copied())?;
+        // Rows that are kept would be read, to no purpose.
+        let unloaded = |draft: &&Draft| Member { existing: Existing::Refuse, ..draft.member.clone() };
+        let (members, selections) = drafts.iter().map(|draft| (unloaded(draft), draft.selection.clone())).unzip();
+        let (source, target) = (&mut *self.source, &mut *self.target);
+        target.execute(to.begin())?;
+        let attempt = || {
+            let control_tables = Schema::asn(to).missing(target, &[Part::Target])?;
+            target.execute_all(control_tables)?;
+            run_ddl(target, &ddl)?;
+            Members::compile(source, target, &self.set, members, selections).map(drop)
+        };
+        let outcome = attempt();
+        self.target.execute("ROLLBACK").and(outcome)
     }
 
     /// Creates or alters the targets and checks every member as Apply will, in one transaction.
@@ -181,9 +199,21 @@ impl OpenSet {
         self.target.allow_concurrency().map(|_| notes)
     }
 
-    /// Adds and renames the target's columns, and lets those that `before` fed and the draft does not be NULL.
+    pub(super) fn plan_all_alterations(&mut self, drafts: &mut [Draft], members: &[Member]) -> Result<()> {
+        let copies: HashMap<_, _> = self.own_copies()?.into_iter().map(|copy| (copy.table.clone(), copy)).collect();
+        drafts.iter_mut().zip(members).try_for_each(|(draft, before)| {
+            let target = draft.member.target.clone();
+            self.plan_alterations_of(draft, before, copies.get(&target)).map_err(|error| error.about(&target))
+        })
+    }
+
     pub(super) fn plan_alterations(&mut self, draft: &mut Draft, before: &Member) -> Result<()> {
-        if let Some(copy) = self.own_copies()?.iter().find(|copy| copy.table == draft.member.target) {
+        self.plan_all_alterations(std::slice::from_mut(draft), std::slice::from_ref(before))
+    }
+
+    /// Adds and renames the target's columns, and lets those that `before` fed and the draft does not be NULL.
+    fn plan_alterations_of(&mut self, draft: &mut Draft, before: &Member, copy: Option<&TableCopy>) -> Result<()> {
+        if let Some(copy) = copy {
             draft.alterations.extend(capply_apply::rename_in_scope(&mut *self.target, copy, &draft.renamed)?);
         }
         let (Some(target), to) = (&mut draft.target, self.target.dialect()) else { return Ok(()) };
@@ -242,4 +272,21 @@ impl OpenSet {
             .extend(ended.map(|column| format!("UPDATE {} SET {} = NULL", target.name.quoted(), quote(&column.name))));
         Ok(())
     }
+}
+
+pub(super) fn refuse_other_key(member: &Member, before: &[MemberColumn]) -> Result<()> {
+    let finders = |columns: &[MemberColumn]| {
+        let is_keyless = !columns.iter().any(|column| column.is_key);
+        columns
+            .iter()
+            .filter(|column| column.is_key || is_keyless)
+            .map(|column| column.expression.clone())
+            .sorted()
+            .collect_vec()
+    };
+    if member.filters.keep_rows() && !before.is_empty() && finders(before) != finders(&member.columns) {
+        let cause = format!("the rows that {} keeps could not be told from the source's by another key", member.target);
+        return Err(Error::setup(cause, "leave the key as it is, or add the table again with a new target"));
+    }
+    Ok(())
 }

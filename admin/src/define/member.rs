@@ -7,12 +7,13 @@ use crate::cli::Choices;
 use crate::context::Context;
 use crate::output::say;
 use capply_apply::{Names, default_target, refuse_rows, refuse_same_table};
-use capply_sql::control::subscription::{self, Existing, Member, MemberColumn, MemberState};
+use capply_sql::control::registration::Registrations;
+use capply_sql::control::subscription::{self, Existing, Member, MemberColumn, MemberState, SetId};
 use capply_sql::control::{is_ours, progress, readers, registration, rejected};
 use capply_sql::data::{Form, Operation, Position, Table, TableName};
 use capply_sql::{Error, ErrorKind, Result, sql};
 use itertools::Itertools;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 /// How `OpenSet::add` is to define members.
 pub struct Addition<'a> {
@@ -38,50 +39,65 @@ impl OpenSet {
     pub fn add(&mut self, context: &Context, tables: Vec<Table>, how: &Addition<'_>) -> Result<bool> {
         let (members, registrations) = (self.members()?, self.registrations()?);
         let named = self.name_targets(tables, how, &members)?;
-        let targets = self.target.describe(&named.iter().map(|(_, member)| member.target.clone()).collect_vec())?;
-        let mut drafts = Vec::new();
-        for ((source, member), target) in named.into_iter().zip(targets) {
-            let name = target.as_ref().map_or(member.target, |table| table.name.clone());
-            // A history is never replaced. It goes on, after a hole.
-            let accepts_gap = member.kind.is_history() && how.existing == Existing::Replace;
-            let existing = if member.kind.is_complete() || accepts_gap { how.existing } else { Existing::Keep };
-            let member =
-                Member { target: name, state: MemberState::New, existing, accepts_gap, version: None, ..member };
-            drafts.push(self.draft(member, (source, target), (how.choices, true), &registrations)?);
-        }
+        let drafts = self.draft_new(named, how, &registrations)?;
         if drafts.is_empty() {
             return Ok(false);
         }
         if how.choices.script {
             return self.say_script(&drafts).map(|()| true);
         }
-        self.refuse_harm(&drafts, &members, how.existing)?;
-        self.prepare(&drafts)?;
+        self.refuse_harm(&drafts, &members, how.existing, &[])?;
+        self.admit(context, &drafts, how.position)?;
+        if how.existing == Existing::Filling {
+            self.begin_load(context, &drafts.into_iter().map(|draft| draft.member).collect_vec())?;
+        }
+        Ok(true)
+    }
+
+    fn draft_new(
+        &mut self,
+        named: Vec<(Table, Member)>,
+        how: &Addition<'_>,
+        registrations: &Registrations,
+    ) -> Result<Vec<Draft>> {
+        let targets = self.target.describe(&named.iter().map(|(_, member)| member.target.clone()).collect_vec())?;
+        let mut drafts = Vec::new();
+        for ((source, member), target) in named.into_iter().zip(targets) {
+            let member = starting(member, target.as_ref(), how.existing);
+            drafts.push(self.draft(member, (source, target), (how.choices, true), registrations)?);
+        }
+        Ok(drafts)
+    }
+
+    /// Makes members of drafts that have been checked.
+    pub(super) fn admit(&mut self, context: &Context, drafts: &[Draft], position: Option<Position>) -> Result<()> {
+        self.prepare(drafts)?;
         // The sets that feed these tables must now mark their transactions.
         self.control
             .sets()?
             .iter()
             .filter(|feeder| feeder.target_server == self.set.source_server)
             .for_each(|feeder| super::set::nudge(&context.servers, feeder));
-        self.forget_versions(&drafts)?;
-        let added = drafts.iter().map(|draft| draft.member.clone()).collect_vec();
-        let unloaded = added.iter().filter(|member| member.existing == Existing::Keep).cloned().collect_vec();
+        self.forget_versions(drafts)?;
+        let unloaded = drafts
+            .iter()
+            .map(|draft| &draft.member)
+            .filter(|member| member.existing == Existing::Keep)
+            .cloned()
+            .collect_vec();
         for draft in drafts.iter().filter(|draft| !draft.member.kind.is_complete()) {
             self.source.await_writers(&draft.selection.origin.table)?;
         }
         if !unloaded.is_empty() {
-            self.start_capture(&unloaded, how.position)?;
+            self.start_capture(&unloaded, position)?;
         }
         let (schema, id) = (&self.control.schema, &self.set.id);
         self.store(context, drafts.iter().flat_map(|draft| draft.member.store(schema, id, false)).collect())?;
-        for Draft { member, .. } in &drafts {
+        for Draft { member, .. } in drafts {
             say(format_args!("added {} to set {}, as {}", member.source, self.set.id, member.target));
         }
         drafts.first().into_iter().for_each(|draft| say_what_truncate_does(&draft.member));
-        if how.existing == Existing::Filling {
-            self.begin_load(context, &added)?;
-        }
-        Ok(true)
+        Ok(())
     }
 
     /// With `may_load`, a member whose rows would differ is loaded again.
@@ -107,21 +123,31 @@ impl OpenSet {
         }
         let members = &self.redraft_or_keep(members)[..];
         let mut drafts = self.redraft(members, choices)?;
-        drafts.iter_mut().zip(members).try_for_each(|(draft, before)| self.plan_alterations(draft, before))?;
+        self.plan_all_alterations(&mut drafts, members)?;
         if choices.script {
             return self.say_script(&drafts);
         }
-        self.prepare(&drafts)?;
+        self.store_alterations(context, &drafts, members, may_load)?;
+        choices.skip.iter().for_each(|_| say_what_truncate_does(&drafts[0].member));
+        Ok(())
+    }
+
+    /// Puts each draft, whose alterations are planned, in the place of its member.
+    pub(super) fn store_alterations(
+        &mut self,
+        context: &Context,
+        drafts: &[Draft],
+        members: &[Member],
+        may_load: bool,
+    ) -> Result<()> {
+        self.prepare(drafts)?;
         for Draft { member, renamed, .. } in drafts.iter().filter(|draft| !draft.renamed.is_empty()) {
             self.target.transaction(|db| rejected::rename(db, &self.set.id, [&member.target; 2], renamed))?;
         }
         let (schema, id, mut statements, mut news) = (&self.control.schema, &self.set.id, Vec::new(), Vec::new());
         for (draft, before) in drafts.iter().zip(members) {
             let Draft { member, .. } = draft;
-            let is_due =
-                (may_load && holds_other_rows(draft, before)) || (member.is_captured() && !before.is_captured());
-            let will_load = before.state == MemberState::New && !before.existing.is_taken();
-            let reloads = is_due && !member.kind.is_history() && !will_load && before.state != MemberState::Disabled;
+            let reloads = must_reload(draft, before, may_load);
             if member.masks != before.masks && (member.filters.keep_rows() || before.holds_more_than_its_source()) {
                 news.push(format!(
                     "the rows that {} has kept are not loaded again, and keep their values",
@@ -138,7 +164,6 @@ impl OpenSet {
         }
         self.store(context, statements)?;
         news.iter().for_each(say);
-        choices.skip.iter().for_each(|_| say_what_truncate_does(&drafts[0].member));
         Ok(())
     }
 
@@ -191,9 +216,8 @@ impl OpenSet {
                 members.iter().map(|member| readers::delete_member(&self.capture_schema, &self.set, &member.target)),
             )?;
         }
-        forget_copies(&mut *self.target, |set, table| {
-            *set == self.set.id && members.iter().any(|member| member.target == *table)
-        })?;
+        let targets: HashSet<_> = members.iter().map(|member| &member.target).collect();
+        forget_copies(&mut *self.target, |set, table| *set == self.set.id && targets.contains(table))?;
         progress::drop_ledgers(&mut *self.target, &self.set.id, members.iter().map(|member| &member.target))
     }
 
@@ -275,10 +299,18 @@ impl OpenSet {
         Ok(named)
     }
 
-    fn refuse_harm(&mut self, drafts: &[Draft], members: &[Member], existing: Existing) -> Result<()> {
+    /// The sets in `yielding` will have given up their claims to these targets.
+    pub(super) fn refuse_harm(
+        &mut self,
+        drafts: &[Draft],
+        members: &[Member],
+        existing: Existing,
+        yielding: &[SetId],
+    ) -> Result<()> {
         let new = drafts.iter().map(|draft| (&draft.member.source, &draft.member.target));
+        let pairs: HashSet<_> = new.clone().collect();
         let staying =
-            members.iter().map(|member| (&member.source, &member.target)).filter(|pair| !new.clone().contains(pair));
+            members.iter().map(|member| (&member.source, &member.target)).filter(|pair| !pairs.contains(pair));
         refuse_same_table(
             self.source.identity()? == self.target.identity()?,
             self.target.dialect(),
@@ -291,14 +323,17 @@ impl OpenSet {
                 members.into_iter().map(|member| (member.target.clone(), other.id.clone(), other.shares(&member))),
             );
         }
+        let taken = taken.into_iter().filter(|(_, owner, _)| *owner != self.set.id && !yielding.contains(owner));
+        let taken = taken.map(|(table, owner, shares)| (table, (owner, shares))).into_group_map();
         for Draft { member: member @ Member { target: name, kind, is_shared, .. }, target, .. } in drafts {
-            if let Some((_, owner, _)) = taken.iter().find(|(table, owner, shares)| {
-                table == name && *owner != self.set.id && !(*shares && self.set.shares(member))
-            }) {
+            if let Some((owner, _)) =
+                taken.get(name).into_iter().flatten().find(|(_, shares)| !(*shares && self.set.shares(member)))
+            {
                 return Err(Error::setup(
                     format!("{name} is already the target of set {owner}"),
                     "choose another table with `member add --as`, or give both members --shared",
-                ));
+                )
+                .about(name));
             }
             if is_ours(name) {
                 return Err(Error::setup(format!("{name} is a name of capply's own"), "choose another with --as"));
@@ -307,13 +342,14 @@ impl OpenSet {
                 return Err(Error::setup(
                     format!("the target has no table {name} to take as a copy"),
                     "leave out --no-load",
-                ));
+                )
+                .about(name));
             }
             if existing == Existing::Refuse
                 && !is_shared
                 && target.as_ref().map(|table| self.target.has_rows(table)).transpose()? == Some(true)
             {
-                let error = refuse_rows(name);
+                let error = refuse_rows(name).about(name);
                 return Err(if kind.is_history() {
                     error.fix("add --replace to carry that history on after a recorded hole; no row is erased")
                 } else {
@@ -323,6 +359,22 @@ impl OpenSet {
         }
         Ok(())
     }
+}
+
+/// The member as it is before its first load.
+pub(super) fn starting(member: Member, target: Option<&Table>, existing: Existing) -> Member {
+    let name = target.map_or(member.target, |table| table.name.clone());
+    // A history is never replaced. It goes on, after a hole.
+    let accepts_gap = member.kind.is_history() && existing == Existing::Replace;
+    let existing = if member.kind.is_complete() || accepts_gap { existing } else { Existing::Keep };
+    Member { target: name, state: MemberState::New, existing, accepts_gap, version: None, ..member }
+}
+
+pub(super) fn must_reload(draft: &Draft, before: &Member, may_load: bool) -> bool {
+    let member = &draft.member;
+    let is_due = (may_load && holds_other_rows(draft, before)) || (member.is_captured() && !before.is_captured());
+    let will_load = before.state == MemberState::New && !before.existing.is_taken();
+    is_due && !member.kind.is_history() && !will_load && before.state != MemberState::Disabled
 }
 
 /// Whether a load would now give the target rows or values that it does not have.

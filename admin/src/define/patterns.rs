@@ -4,9 +4,9 @@ use super::member::Addition;
 use super::set::OpenSet;
 use super::tables::Pattern;
 use crate::cli::Choices;
-use crate::context::Context;
+use crate::context::{Context, Control};
 use capply_sql::control::is_ours;
-use capply_sql::control::subscription::Existing;
+use capply_sql::control::subscription::{Existing, SetId};
 use capply_sql::data::TableName;
 use capply_sql::engine::Sql;
 use capply_sql::{Error, Result, sql};
@@ -15,9 +15,7 @@ use itertools::Itertools;
 impl OpenSet {
     /// The tables that match now are the user's to add or leave out. Only later ones join by themselves.
     pub fn watch_for(&mut self, patterns: &[String]) -> Result<()> {
-        if let Some(long) = patterns.iter().find(|pattern| pattern.len() > 300) {
-            return Err(Error::usage(format!("{long:.40}... is longer than 300 bytes"), "give shorter patterns"));
-        }
+        refuse_long(patterns)?;
         for pattern in patterns {
             let known = self.matching(pattern)?;
             let statements = self.store_pattern(pattern, &known)?;
@@ -26,8 +24,21 @@ impl OpenSet {
         Ok(())
     }
 
+    pub(super) fn stop_watching(&mut self, patterns: &[String]) -> Result<()> {
+        let statements = patterns.iter().map(|pattern| self.delete_pattern(pattern)).collect_vec();
+        self.control.db.commit_all(statements)
+    }
+
     /// Tells whether there were any. One that cannot be added is tried again at the next call, after the others.
     pub fn add_new_tables(&mut self, context: &Context) -> Result<bool> {
+        let outcome = self.add_matches(context);
+        if matches!(outcome, Ok(true)) {
+            super::revision::keep(&context.servers, &self.control.server, "(new tables)");
+        }
+        outcome
+    }
+
+    fn add_matches(&mut self, context: &Context) -> Result<bool> {
         let query = self.set.id.restrict(
             &self.control.schema,
             sql!("SELECT PATTERN, BY_TRIGGERS, KNOWN_TABLES FROM ASN.CAPPLY_PATTERN WHERE"),
@@ -95,12 +106,30 @@ impl OpenSet {
         Ok(tables.into_iter().filter(matches).collect())
     }
 
+    fn delete_pattern(&self, pattern: &str) -> Sql {
+        self.set
+            .id
+            .restrict(&self.control.schema, sql!("DELETE FROM ASN.CAPPLY_PATTERN WHERE PATTERN = ? AND", pattern))
+    }
+
     fn store_pattern(&self, pattern: &str, known: &[TableName]) -> Result<[Sql; 2]> {
         let (schema, id) = (&self.control.schema, &self.set.id);
         let insert = schema.sql("INSERT INTO ASN.CAPPLY_PATTERN VALUES (?, ?, ?, ?, ?)");
         Ok([
-            id.restrict(schema, sql!("DELETE FROM ASN.CAPPLY_PATTERN WHERE PATTERN = ? AND", pattern)),
+            self.delete_pattern(pattern),
             sql!(insert, &id.qualifier, &id.name, pattern, self.by_triggers, serde_json::to_string(known)?),
         ])
     }
+}
+
+pub(super) fn refuse_long(patterns: &[String]) -> Result<()> {
+    match patterns.iter().find(|pattern| pattern.len() > 300) {
+        Some(long) => Err(Error::usage(format!("{long:.40}... is longer than 300 bytes"), "give shorter patterns")),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn list(control: &mut Control, set: &SetId) -> Result<Vec<String>> {
+    let query = set.restrict(&control.schema, sql!("SELECT PATTERN FROM ASN.CAPPLY_PATTERN WHERE"));
+    Ok(control.db.query_map(query, |row| row.get::<String>())?.into_iter().sorted().collect())
 }

@@ -5,7 +5,6 @@ use super::set::{self, OpenSet};
 use super::set_options;
 use crate::cli::{CaptureSchema, Choices, SetName, SetOptions};
 use crate::context::{Context, Control};
-use capply_sql::control::Keeper;
 use capply_sql::control::subscription::{ColumnKind, Existing, Member, MemberState, Set, TargetKind};
 use capply_sql::data::quote;
 use capply_sql::{Error, Result};
@@ -82,7 +81,7 @@ impl OpenSet {
         Ok(())
     }
 
-    fn refuse_one_way(&mut self, members: &[Member]) -> Result<()> {
+    pub(super) fn refuse_one_way(&mut self, members: &[Member]) -> Result<()> {
         let is_plain = |member: &&Member| {
             member.kind == TargetKind::Copy
                 && member.is_captured()
@@ -94,7 +93,7 @@ impl OpenSet {
             () if self.set.reverse.is_some() && !self.set.is_from_master => {
                 ("it is itself a reverse set".to_owned(), "name the set that leaves the master")
             }
-            () if self.capture_schema.keeper() != Keeper::Us || !self.target_server.address.can_be_source() => {
+            () if self.capture_schema.is_foreign() || !self.target_server.address.can_be_source() => {
                 ("both ends must be captured by capply".to_owned(), "replicate one way only")
             }
             () if let Some(member) = members.iter().find(|member| !is_plain(member)) => {

@@ -116,12 +116,26 @@ impl OpenSet {
 }
 
 /// Runs `work`, first creating those of the databases that are mere files. They go again if it fails.
-pub fn creating<T>(servers: [&Server; 2], work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn creating<'s, T>(servers: impl IntoIterator<Item = &'s Server>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    with_files(servers, true, work)
+}
+
+/// Likewise, but they go again in any case.
+pub fn trying<'s, T>(servers: impl IntoIterator<Item = &'s Server>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    with_files(servers, false, work)
+}
+
+fn with_files<'s, T>(
+    servers: impl IntoIterator<Item = &'s Server>,
+    keeps: bool,
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
     let mut created = Vec::new();
     let mut create =
         |server: &Server| server.address.create().map(|is_new| created.extend(is_new.then(|| server.address.clone())));
     let outcome = servers.into_iter().try_for_each(&mut create).and_then(|()| work());
-    outcome.inspect_err(|_| created.iter().for_each(|address| address.uncreate()))
+    created.iter().filter(|_| !keeps || outcome.is_err()).for_each(|address| address.uncreate());
+    outcome
 }
 
 pub fn alter(servers: &Servers, control: &mut Control, set: &Set) -> Result<()> {

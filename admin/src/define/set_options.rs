@@ -20,15 +20,19 @@ pub fn define(
     schema: &CaptureSchema,
     options: &SetOptions,
 ) -> Result<Set> {
-    let qualifier = plain_name(name.qual.as_deref().unwrap_or(DEFAULT_QUALIFIER), "a set or qualifier")?;
     let set = Set {
-        id: SetId { qualifier, name: plain_name(&name.name, "a set or qualifier")?.to_ascii_uppercase() },
+        id: id(name)?,
         source_server: source.name.clone(),
         target_server: target.name.clone(),
         capture_schema: Schema::named(&schema.capture_schema, source.dialect())?.name().to_owned(),
         ..Set::default()
     };
     with_options(servers, set, options)
+}
+
+pub fn id(name: &SetName) -> Result<SetId> {
+    let qualifier = plain_name(name.qual.as_deref().unwrap_or(DEFAULT_QUALIFIER), "a set or qualifier")?;
+    Ok(SetId { qualifier, name: plain_name(&name.name, "a set or qualifier")?.to_ascii_uppercase() })
 }
 
 fn plain_name(word: &str, what: &str) -> Result<String> {

@@ -46,6 +46,16 @@ impl Pattern {
             }
     }
 
+    /// Whether it has no wildcard.
+    pub fn is_exact(&self) -> bool {
+        self.schema.iter().chain([&self.name]).all(|part| part.quoted || !part.text.contains('*'))
+    }
+
+    /// What the names that an exact pattern matches have in common.
+    pub fn stem(&self) -> String {
+        self.name.text.to_lowercase()
+    }
+
     fn is_everything(&self) -> bool {
         self.schema.is_none() && !self.name.quoted && self.name.text == "*"
     }

@@ -17,6 +17,7 @@ pub mod readers;
 pub mod refresh;
 pub mod registration;
 pub mod rejected;
+pub mod revision;
 mod schema;
 pub mod shape;
 pub mod signal;

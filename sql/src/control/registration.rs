@@ -300,6 +300,15 @@ pub fn not_recaptured(db: &mut dyn Session, schema: &Schema) -> Result<Vec<Table
     }
 }
 
+pub fn allow_refresh(schema: &Schema, table: &TableName, is_allowed: bool) -> Sql {
+    sql!(
+        schema.sql("UPDATE ASN.IBMSNAP_REGISTER SET DISABLE_REFRESH = ? WHERE SOURCE_OWNER = ? AND SOURCE_TABLE = ?"),
+        i32::from(!is_allowed),
+        &table.schema,
+        &table.name
+    )
+}
+
 pub fn set_recapture(schema: &Schema, table: &TableName, recaptures: bool) -> Sql {
     sql!(
         schema.sql("UPDATE ASN.IBMSNAP_REGISTER SET RECAPTURE = ? WHERE SOURCE_OWNER = ? AND SOURCE_TABLE = ?"),
