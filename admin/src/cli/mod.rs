@@ -1,5 +1,6 @@
 //! The command line.
 
+mod definitions;
 mod errors;
 mod member;
 mod operate;
@@ -7,6 +8,7 @@ mod operate;
 mod reference;
 mod set;
 
+pub use definitions::{Changing, DefinitionsCommand, Deploying, RevisionCommand};
 pub use errors::{ErrorsCommand, Sets};
 pub use member::{Choices, LoadCommand, MemberCommand, Members};
 pub use operate::{Limits, Listen, Monitor, Notices, Order, Tell};
@@ -91,12 +93,18 @@ pub enum Command {
     /// Define the members of a set
     #[command(subcommand)]
     Member(Box<MemberCommand>),
+    #[command(flatten)]
+    Definitions(DefinitionsCommand),
     /// Load a member's target with a utility of your own
     #[command(subcommand)]
     Load(LoadCommand),
     /// Run Capture
     Capture {
+        /// Or capture_server=SOURCE
         source: String,
+        /// As asncap takes them
+        #[arg(value_name = "KEYWORD=VALUE")]
+        keywords: Vec<String>,
         #[command(flatten)]
         schema: CaptureSchema,
         /// End when all that was committed before the start is captured
@@ -110,6 +118,9 @@ pub enum Command {
     },
     /// Run Apply
     Apply {
+        /// As asnapply takes them
+        #[arg(value_name = "KEYWORD=VALUE")]
+        keywords: Vec<String>,
         /// Run only the sets with this Apply qualifier
         #[arg(long)]
         qual: Option<String>,
