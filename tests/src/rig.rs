@@ -40,11 +40,6 @@ impl Rig {
         Self { cli: self.cli.allowing_triggers(true), ..self }
     }
 
-    /// Whether PostgreSQL's log is what Capture reads.
-    pub fn reads_log(&self) -> bool {
-        self.source.is_postgres() && !self.cli.allows_triggers()
-    }
-
     /// A user with an empty home folder, who knows the two servers.
     pub fn new_user(source: &Database, target: &Database) -> Cli {
         let executable = std::env::var_os("CAPPLY_BIN").expect("CAPPLY_BIN is not set: use tests/run");
