@@ -8,7 +8,7 @@ use crate::follow::Follower;
 use crate::last_changes::last_changes;
 use crate::load::Loader;
 use crate::member::topology::Topology;
-use crate::member::{self, Members, refuse_same_table, select_registered};
+use crate::member::{self, Feeders, Members, refuse_same_table, select_registered};
 use crate::pipe::first_cause;
 use crate::report::{self, Reporter, Tally};
 use crate::schedule::{LoadProgress, Options};
@@ -192,7 +192,9 @@ impl<'a> Attempt<'a> {
             {
                 let started = Instant::now();
                 if source.with(|source| {
-                    target.with(|target| Topology::survey((source, &self.schema), target, self.set, tables))
+                    target.with(|target| {
+                        Topology::survey(&Feeders::read(source, &self.schema, self.set)?, target, self.set, tables)
+                    })
                 })? != *known
                 {
                     self.stop.request();
@@ -402,9 +404,10 @@ impl<'a> Attempt<'a> {
     ) -> Result<Members> {
         let (set, schema) = (self.set, Schema::asn(target.dialect()));
         let selections = select_registered(source, (set, registrations), &definitions, target.dialect())?;
+        let feeders = Feeders::read(source, &self.schema, set)?;
         let members = target.transaction(|target| {
             create_missing_targets(source, target, definitions.iter().zip(&selections))?;
-            let members = Members::compile(source, target, set, definitions, selections)?;
+            let members = Members::compile((source, &feeders), target, set, definitions, selections)?;
             // From here on the target may get rows of a subset that is new.
             let has_grown = |member: &&member::Member| {
                 copies.get(&member.target.name).is_some_and(|copy| copy.owns != member.scope.ever)

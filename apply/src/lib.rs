@@ -32,7 +32,8 @@ pub use member::create::{Ddl, refuse_long_names, run_ddl, target_ddl};
 pub use member::define::{Names, carry_name, default_columns, default_target};
 pub use member::topology::refuse_timing;
 pub use member::{
-    Expression, Members, Origin, Selection, first_uncovered, refuse_rows, refuse_same_table, select_all, stands_for,
+    Expression, Feeders, Members, Origin, Selection, first_uncovered, refuse_rows, refuse_same_table, select_all,
+    stands_for,
 };
 pub use retry::retry;
 pub use schedule::{LoadProgress, Options, run};

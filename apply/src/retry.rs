@@ -24,8 +24,9 @@ pub fn retry(
 
     definitions.retain(|member| matches!(member.state, MemberState::Loaded | MemberState::Synchronised));
     let schema = Schema::of_source(&mut *source, &set.capture_schema)?;
+    let feeders = crate::member::Feeders::read(&mut *source, &schema, set)?;
     let selections = select_all(&mut *source, (set, &schema), &definitions, db.dialect())?;
-    let members = db.transaction(|db| Members::compile(&mut *source, db, set, definitions, selections))?;
+    let members = db.transaction(|db| Members::compile((&mut *source, &feeders), db, set, definitions, selections))?;
     let condemned = Default::default();
     let mut sieve = Sieve::new(&mut *db, set, &members, &condemned, &Stop::default())?;
     let mut target = Target::beside(db, &members, &Fence::any(&asn, &set.id));

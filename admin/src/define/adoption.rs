@@ -115,7 +115,8 @@ impl OpenSet {
                 self.target.execute(self.target.dialect().begin())?;
                 let control_tables = Schema::asn(self.target.dialect()).missing(&mut *self.target, &[Part::Target])?;
                 self.target.execute_all(control_tables)?;
-                Members::compile(source, &mut *self.target, set, one.to_vec(), selections)?.try_queries(
+                let feeders = capply_apply::Feeders::read(source, schema, set)?;
+                Members::compile((source, &feeders), &mut *self.target, set, one.to_vec(), selections)?.try_queries(
                     source,
                     &mut *self.target,
                     (set, schema),

@@ -4,7 +4,7 @@ use super::columns::Columns;
 use super::set::OpenSet;
 use crate::cli::Choices;
 use crate::output::say;
-use capply_apply::{Ddl, Members, Origin, Selection, refuse_long_names, run_ddl, select_all, target_ddl};
+use capply_apply::{Ddl, Feeders, Members, Origin, Selection, refuse_long_names, run_ddl, select_all, target_ddl};
 use capply_capture::{Registrar, Request};
 
 use capply_sql::control::progress::TableCopy;
@@ -156,12 +156,13 @@ impl OpenSet {
         let unloaded = |draft: &&Draft| Member { existing: Existing::Refuse, ..draft.member.clone() };
         let (members, selections) = drafts.iter().map(|draft| (unloaded(draft), draft.selection.clone())).unzip();
         let (source, target) = (&mut *self.source, &mut *self.target);
+        let feeders = Feeders::read(source, &self.capture_schema, &self.set)?;
         target.execute(to.begin())?;
         let attempt = || {
             let control_tables = Schema::asn(to).missing(target, &[Part::Target])?;
             target.execute_all(control_tables)?;
             run_ddl(target, &ddl)?;
-            Members::compile(source, target, &self.set, members, selections).map(drop)
+            Members::compile((source, &feeders), target, &self.set, members, selections).map(drop)
         };
         let outcome = attempt();
         self.target.execute("ROLLBACK").and(outcome)
@@ -185,11 +186,12 @@ impl OpenSet {
         let (ddl, members) = (self.ddl(drafts)?, drafts.iter().map(|draft| draft.member.clone()).collect_vec());
         let (source, set, to) = (&mut *self.source, &self.set, self.target.dialect());
         let selections = select_all(source, (set, &self.capture_schema), &members, to)?;
+        let feeders = Feeders::read(source, &self.capture_schema, set)?;
         let notes = self.target.transaction(|target| {
             let control_tables = Schema::asn(to).missing(target, &[Part::Target])?;
             target.execute_all(control_tables)?;
             let notes = run_ddl(target, &ddl)?;
-            Members::compile(source, target, set, members, selections)?.try_queries(
+            Members::compile((source, &feeders), target, set, members, selections)?.try_queries(
                 source,
                 target,
                 (set, &self.capture_schema),

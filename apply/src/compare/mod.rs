@@ -92,9 +92,10 @@ impl Comparer<'_> {
         let (mut source, mut target) = (connect(&self.source)?, connect(&self.target)?);
         let schema = &Schema::of_source(&mut *source, &set.capture_schema)?;
         let definitions = vec![member.clone()];
+        let feeders = crate::member::Feeders::read(&mut *source, schema, set)?;
         let selections = select_all(&mut *source, (set, schema), &definitions, target.dialect())?;
-        let mut members =
-            target.transaction(|target| Members::compile(&mut *source, target, set, definitions, selections))?;
+        let mut members = target
+            .transaction(|target| Members::compile((&mut *source, &feeders), target, set, definitions, selections))?;
         members.list[0].only_keys = keys.as_deref().map(|keys| settle::conditions(&members.list[0], keys));
         let (members, is_whole) = (&members, keys.is_none());
         let copy = self.copy(&mut *target, members)?;

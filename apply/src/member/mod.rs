@@ -27,6 +27,7 @@ pub use records::{decode_cell, encode_value};
 pub use selection::{Selection, first_uncovered, stands_for};
 pub use set::{Members, refuse_rows, refuse_same_table, select_all, select_registered};
 pub use stamp::{Moment, Values};
+pub use topology::Feeders;
 
 use crate::plan::Layout;
 use capply_sql::control::registration::Registration;

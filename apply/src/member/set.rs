@@ -1,6 +1,6 @@
 //! A set's members, checked against both databases.
 
-use super::topology::Topology;
+use super::topology::{Feeders, Topology};
 use super::{Member, Moment, Origin, Selection, Stretch, Values, reload_command};
 use crate::feed::table::read_keys;
 use crate::plan::{Layout, Method};
@@ -130,7 +130,7 @@ impl Members {
     /// `selections` are those of `select_all`. It readies `target` for writing, so call it once on a session, inside a
     /// transaction.
     pub fn compile(
-        source: &mut dyn Session,
+        (source, feeders): (&mut dyn Session, &Feeders),
         target: &mut dyn Session,
         set: &Set,
         definitions: Vec<subscription::Member>,
@@ -164,9 +164,8 @@ impl Members {
                 "leave out --kind, or choose audit or an aggregate",
             ));
         }
-        let schema = Schema::of_source(source, &set.capture_schema)?;
         let topology = Topology::survey(
-            (source, &schema),
+            feeders,
             target,
             set,
             &list.iter().map(|member| (member.table().name.clone(), member.target.name.clone())).collect_vec(),

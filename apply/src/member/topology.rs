@@ -10,6 +10,25 @@ use capply_sql::engine::Session;
 use capply_sql::{Error, Result};
 use itertools::Itertools;
 
+/// For each table of a source that an Apply writes, the MAP_IDs through which changes reach it.
+pub struct Feeders(foldhash::HashMap<TableName, Vec<String>>);
+
+impl Feeders {
+    /// Call it before making anything on the target, which may be the same database and would then block this.
+    pub fn read(source: &mut dyn Session, schema: &Schema, set: &Set) -> Result<Self> {
+        let is_fed = Schema::asn(source.dialect()).has(source, Part::Target)?;
+        let mut copies = if is_fed { progress::copies(source)? } else { Vec::new() };
+        let ends_here = if copies.is_empty() { Vec::new() } else { registration::not_recaptured(source, schema)? };
+        copies.retain(|copy| Some(&copy.set) != set.reverse.as_ref() && !ends_here.contains(&copy.table));
+        let upstream = |copies: Vec<progress::TableCopy>| {
+            let ids = copies.into_iter().flat_map(|copy| copy.upstream.into_iter().chain([copy.map_id]));
+            ids.filter(|id| !id.is_empty()).sorted().dedup().collect()
+        };
+        let by_table = copies.into_iter().into_group_map_by(|copy| copy.table.clone());
+        Ok(Self(by_table.into_iter().map(|(table, copies)| (table, upstream(copies))).collect()))
+    }
+}
+
 /// What the databases say of a set's members.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Topology {
@@ -24,7 +43,7 @@ pub struct Topology {
 impl Topology {
     /// `tables` are each member's source table and target.
     pub fn survey(
-        (source, schema): (&mut dyn Session, &Schema),
+        feeders: &Feeders,
         target: &mut dyn Session,
         set: &Set,
         tables: &[(TableName, TableName)],
@@ -41,29 +60,9 @@ impl Topology {
                 topology.captured_in.push(schema.name().to_owned());
             }
         }
-        let feeding = if Schema::asn(source.dialect()).has(source, Part::Target)? {
-            progress::copies(source)?
-        } else {
-            Vec::new()
-        };
-        let ends_here = if feeding.is_empty() { Vec::new() } else { registration::not_recaptured(source, schema)? };
-        let (feeding, reading) = (
-            feeding.iter().into_group_map_by(|copy| &copy.table),
-            reading.iter().into_group_map_by(|reader| &reader.source),
-        );
+        let reading = reading.iter().into_group_map_by(|reader| &reader.source);
         for (from, to) in tables {
-            let feeders = feeding
-                .get(from)
-                .into_iter()
-                .flatten()
-                .filter(|copy| Some(&copy.set) != set.reverse.as_ref() && !ends_here.contains(from));
-            let upstream = feeders
-                .flat_map(|copy| copy.upstream.iter().chain([&copy.map_id]))
-                .filter(|id| !id.is_empty())
-                .cloned()
-                .sorted()
-                .dedup()
-                .collect_vec();
+            let upstream = feeders.0.get(from).cloned().unwrap_or_default();
             let readers = || reading.get(to).into_iter().flatten();
             if let Some(reader) = readers().find(|reader| upstream.contains(&reader.map_id)) {
                 let cause = format!(
