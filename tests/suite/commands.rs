@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use capply_tests::rig::Rig;
 use capply_tests::session::Session;
 
-use crate::scenario::{ALL, SAME_ENGINE, SQLITE_TO_SQLITE, Suite};
+use crate::scenario::{ALL, PG_TO_PG, SAME_ENGINE, SQLITE_TO_SQLITE, Suite};
 
 const SHOP: &str =
     "CREATE TABLE orders(id integer PRIMARY KEY, v integer, private text); INSERT INTO orders VALUES (1, 10, 'p');
     CREATE TABLE order_lines(id integer PRIMARY KEY); CREATE TABLE notes(s text); INSERT INTO notes VALUES ('a')";
 
 pub fn add(suite: &mut Suite) {
+    suite.add(PG_TO_PG, tables_are_left_out_of_a_wildcard);
     suite.add(SQLITE_TO_SQLITE, demo);
     suite.add(SQLITE_TO_SQLITE, sqlite_target_is_created);
     suite.add(SQLITE_TO_SQLITE, servers_are_added_and_removed);
@@ -227,4 +228,15 @@ fn remove_leaves_only_user_tables(rig: &mut Rig) {
     rig.source.run("UPDATE notes SET s = 'b'");
     rig.cli.run(&rig.replicate_command("--once --replace"));
     rig.assert_converged();
+}
+
+fn tables_are_left_out_of_a_wildcard(rig: &mut Rig) {
+    rig.source.run("CREATE TABLE t(id int); CREATE TABLE old_1(id int); CREATE UNLOGGED TABLE scratch(id int)");
+    rig.cli.fails(&rig.replicate_command("--once"), &["scratch", "--except"]);
+    rig.cli.fails(&rig.replicate_command("--once --except scrach"), &["no table scrach"]);
+    rig.cli.attempt("register SRC * --except *").exits_with(2);
+    rig.cli.run(&rig.replicate_command("--once --except scratch,old_*"));
+    assert_eq!(rig.target.lines("SELECT source_table FROM ibmsnap_subs_membr"), ["t"]);
+    rig.cli.run("member add S1 * --except scratch");
+    assert_eq!(rig.target.count("ibmsnap_subs_membr"), 2);
 }

@@ -4,12 +4,13 @@ use capply_tests::cli::Cli;
 use capply_tests::database::Database;
 use capply_tests::rig::Rig;
 
-use crate::scenario::{PG_TO_PG, Suite};
+use crate::scenario::{MYSQL_TO_MYSQL, PG_TO_PG, Suite};
 
 const PAGE: &str = include_str!("../../docs/privileges.md");
 
 pub fn add(suite: &mut Suite) {
     suite.add(PG_TO_PG.with_source_settings(&[]), documented_grants_are_enough);
+    suite.add(MYSQL_TO_MYSQL, documented_grants_are_enough_on_mysql);
 }
 
 /// Runs the block that opens with this comment.
@@ -72,4 +73,26 @@ fn documented_grants_are_enough(rig: &mut Rig) {
     programs.into_iter().for_each(|program| drop(program.terminate()));
     admin.run("remove TGT --yes");
     admin.run("remove SRC --yes");
+}
+
+fn documented_grants_are_enough_on_mysql(rig: &mut Rig) {
+    [rig.source, rig.target] = [(); 2].map(|()| Database::on_mysql(&capply_tests::mysql::Server::with_settings(&[])));
+    rig.cli = Rig::new_user(&rig.source, &rig.target).allowing_locks(false);
+    rig.source.run("CREATE TABLE t(id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1)");
+    grant(&rig.source, "On a MySQL source");
+    grant(&rig.target, "On a MySQL target");
+    let (admin, apply) = (user(rig, "capture", "apply"), user(rig, "reader", "apply"));
+    for command in ["set create S1 --source SRC --target TGT", "member add S1 *"] {
+        admin.run(command);
+    }
+    let _programs = [admin.spawn("capture SRC"), apply.spawn("apply")];
+    apply.run("wait");
+    rig.source.run("ALTER TABLE t ADD w int; INSERT INTO t VALUES (2, 2, 2); DELETE FROM t WHERE id = 1");
+    for command in ["wait", "refresh SRC t", "wait", "compare --repair", "cutover S1"] {
+        admin.run(command);
+    }
+    let monitor = user(rig, "monitor", "monitor");
+    monitor.run("status");
+    monitor.fails("set stop S1", &["denied"]);
+    rig.assert_converged();
 }

@@ -1,4 +1,4 @@
-use super::{SetName, Triggers};
+use super::{Except, SetName, Triggers};
 use capply_sql::control::subscription::{OnChange, TargetKind};
 use capply_sql::data::{Operation, Position};
 use clap::{Args, Subcommand, ValueEnum};
@@ -12,6 +12,8 @@ pub enum MemberCommand {
         set: SetName,
         #[arg(required = true, value_name = "TABLE")]
         tables: Vec<String>,
+        #[command(flatten)]
+        except: Except,
         /// The target table
         #[arg(long = "as", value_name = "NAME")]
         target: Option<String>,

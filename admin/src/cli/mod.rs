@@ -212,6 +212,8 @@ pub struct Replicate {
     /// The tables to copy, with commas between them
     #[arg(long, default_value = "*", value_name = "TABLE,...")]
     pub tables: Vec<String>,
+    #[command(flatten)]
+    pub except: Except,
     /// The set's name [default: the source's]
     #[arg(long)]
     pub set: Option<String>,
@@ -284,6 +286,8 @@ pub struct Register {
     pub source: String,
     #[arg(required = true, value_name = "TABLE")]
     pub tables: Vec<String>,
+    #[command(flatten)]
+    pub except: Except,
     /// Capture only these columns
     #[arg(long, value_name = "COLUMN,...")]
     pub columns: Option<String>,
@@ -300,6 +304,13 @@ pub struct Register {
     pub script: bool,
     #[command(flatten)]
     pub schema: CaptureSchema,
+}
+
+#[derive(Args)]
+pub struct Except {
+    /// Leave these out of the tables that a wildcard finds
+    #[arg(long, value_name = "TABLE,...")]
+    pub except: Vec<String>,
 }
 
 #[derive(Args, Clone, Copy)]

@@ -25,7 +25,11 @@ fn values(argument: &Arg) -> String {
 }
 
 fn row(argument: &Arg) -> Option<String> {
-    let name = argument.get_long().map(|long| format!("--{long} ")).unwrap_or_default() + &values(argument);
+    let name = match (argument.get_long(), values(argument)) {
+        (Some(long), values) if argument.is_require_equals_set() => format!("--{long}[={values}]"),
+        (Some(long), values) => format!("--{long} {values}"),
+        (None, values) => values,
+    };
     let default = argument.get_default_values().first().filter(|_| argument.get_action().takes_values());
     let notes = [
         argument.get_help().map(as_text),
@@ -69,7 +73,8 @@ fn examples_parse() {
     let examples = blocks.flat_map(str::lines).filter(|line| line.starts_with("capply ")).collect_vec();
     assert!(examples.len() > 50);
     for line in examples {
-        let words = shlex::split(line).unwrap().into_iter().take_while(|word| !["&", ">", "|"].contains(&&word[..]));
+        let words =
+            shlex::split(line).unwrap().into_iter().take_while(|word| !["&", "&&", ">", "|"].contains(&&word[..]));
         assert_eq!(Arguments::try_parse_from(words).err().map(|error| error.to_string()), None, "{line}");
     }
 }

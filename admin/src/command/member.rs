@@ -29,6 +29,7 @@ fn carry_out(context: &mut Context, command: &MemberCommand) -> Result<()> {
         MemberCommand::Add {
             set,
             tables,
+            except,
             target,
             replace,
             no_load,
@@ -55,7 +56,9 @@ fn carry_out(context: &mut Context, command: &MemberCommand) -> Result<()> {
                     "give --new-tables in a command of its own",
                 ));
             }
-            add(context, &mut open, tables, target.as_ref(), how)?;
+            let found = tables::find_with_views(&mut *open.source, &open.set.source_server, tables)?;
+            let found = except.leave_out(found, &*open.source)?;
+            add(context, &mut open, found, target.as_ref(), how)?;
             if *new_tables { open.watch_for(tables) } else { Ok(()) }
         }
         MemberCommand::Alter { set, tables, no_load, choices } => {
@@ -92,11 +95,10 @@ pub(super) fn open_members(context: &mut Context, members: &Members) -> Result<(
 fn add(
     context: &Context,
     open: &mut OpenSet,
-    patterns: &[String],
+    tables: Vec<capply_sql::data::Table>,
     named: Option<&String>,
     how: Addition<'_>,
 ) -> Result<()> {
-    let tables = tables::find_with_views(&mut *open.source, &open.set.source_server, patterns)?;
     let named = match named.map(|name| Pattern::parse_all(std::slice::from_ref(name))).transpose()?.as_deref() {
         None => None,
         Some([name]) if tables.len() == 1 => Some(name.literal(&*open.target)?),

@@ -16,7 +16,8 @@ pub fn register(context: &mut Context, arguments: &Register) -> Result<()> {
     let columns = columns.map(|names| names.into_iter().flatten().map(|part| part.spelled(server.dialect())).collect());
     let logging = if arguments.before_images { Logging::BeforeImages } else { Logging::Least };
     let request = |table| Request { table, columns: columns.clone(), logging };
-    let requests: Vec<_> = tables::find(&mut *db, &server.name, &arguments.tables)?.into_iter().map(request).collect();
+    let tables = tables::find(&mut *db, &server.name, &arguments.tables)?;
+    let requests: Vec<_> = arguments.except.leave_out(tables, &*db)?.into_iter().map(request).collect();
     let recaptures = arguments
         .recapture
         .iter()

@@ -102,6 +102,7 @@ fn set_up(context: &Context, arguments: &Replicate, [source, target, control]: [
     };
     open.by_triggers = arguments.triggers.allow(&arguments.tables)?;
     let tables = tables::find(&mut *open.source, &source.name, &arguments.tables)?;
+    let tables = arguments.except.leave_out(tables, &*open.source)?;
     let existing = if arguments.replace { Existing::Replace } else { Existing::Refuse };
     let choices = &Choices { lock: arguments.lock.then_some(true), ..Choices::default() };
     open.add(context, tables, &Addition { named: None, existing, position: None, redefines: false, choices })?;

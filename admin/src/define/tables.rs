@@ -1,6 +1,6 @@
 //! Finds the tables that a user means.
 
-use crate::cli::Triggers;
+use crate::cli::{Except, Triggers};
 use capply_sql::control::is_ours;
 use capply_sql::data::{NamePart, Table, TableName, parse_name};
 use capply_sql::engine::{Dialect, Session};
@@ -93,6 +93,18 @@ impl Triggers {
             ));
         }
         Ok(self.triggers)
+    }
+}
+
+impl Except {
+    pub fn leave_out(&self, mut tables: Vec<Table>, db: &dyn Session) -> Result<Vec<Table>> {
+        let names = tables.iter().map(|table| table.name.clone()).collect_vec();
+        let unwanted = choose(&self.except, &names, db, "to leave out")?;
+        tables.retain(|table| !unwanted.contains(&table.name));
+        if tables.is_empty() {
+            return Err(Error::usage("--except leaves no table", "name fewer"));
+        }
+        Ok(tables)
     }
 }
 

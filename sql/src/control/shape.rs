@@ -136,7 +136,10 @@ impl Shape {
             ));
         }
         if shape.logged().next().is_none() {
-            return Err(Error::setup(format!("{} has no column to replicate", table.name), "leave the table out"));
+            return Err(Error::setup(
+                format!("{} has no column to replicate", table.name),
+                "leave the table out with --except",
+            ));
         }
         let is_reserved =
             |name: &&str| [COMMITSEQ, INTENTSEQ, OPERATION, UNSENT].iter().any(|ours| name.eq_ignore_ascii_case(ours));

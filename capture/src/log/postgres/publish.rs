@@ -32,7 +32,10 @@ pub fn attach(db: &mut dyn Session, publication: &str, source: &Registration, ta
     let (name, shape) = (&table.name, &source.shape);
     if table.partitioned && !table.keys().any(|key| key.primary && key.columns == shape.key) {
         let cause = format!("{name} is partitioned and has no primary key, so updates of a new partition would fail");
-        return Err(Error::setup(cause, "add a primary key that is not deferrable, or leave the table out"));
+        return Err(Error::setup(
+            cause,
+            "add a primary key that is not deferrable, or leave the table out with --except",
+        ));
     }
     let mut state = LogState::of(source)?;
     // A new registration starts from the table as it is now.
@@ -45,7 +48,7 @@ pub fn attach(db: &mut dyn Session, publication: &str, source: &Registration, ta
         let (id, leaf_name, identity): (u32, String, String) = (leaf.get()?, leaf.get()?, leaf.get()?);
         if !leaf.get::<bool>()? {
             let cause = format!("{leaf_name} is unlogged or foreign, so its changes are not in the log");
-            return Err(Error::setup(cause, "run ALTER TABLE ... SET LOGGED, or leave the table out"));
+            return Err(Error::setup(cause, "run ALTER TABLE ... SET LOGGED, or leave the table out with --except"));
         }
         let (index, identifying): (Option<String>, String) = (leaf.get()?, leaf.get()?);
         let identifying: Vec<String> = serde_json::from_str(&identifying)?;

@@ -150,7 +150,10 @@ impl Method for Triggers {
             let leaf: String = row.get()?;
             if !row.get::<bool>()? {
                 let cause = format!("{leaf} is unlogged or foreign, so its rows can change without a trigger firing");
-                return Err(Error::setup(cause, "run ALTER TABLE ... SET LOGGED, or leave the table out"));
+                return Err(Error::setup(
+                    cause,
+                    "run ALTER TABLE ... SET LOGGED, or leave the table out with --except",
+                ));
             }
             if !row.get::<bool>()? {
                 return Err(Error::setup(format!("in {}, {OTHER_ORDER}", table.name), "capture it from the log"));
