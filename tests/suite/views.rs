@@ -82,7 +82,7 @@ fn other_views_need_refresh_only(rig: &mut Rig) {
         "SELECT DISTINCT region FROM t",
         "SELECT id FROM t WHERE v = (SELECT max(v) FROM t)",
         "SELECT id, rank() OVER (ORDER BY v) AS place FROM t",
-        "SELECT id FROM t UNION ALL SELECT v FROM t",
+        "SELECT id FROM t UNION ALL SELECT v AS id FROM t",
         "SELECT id FROM t ORDER BY v LIMIT 2",
     ] {
         let query = if rig.source.is_derby() {
