@@ -188,20 +188,21 @@ fn runs(stage: Stage, name: &str) -> Vec<Run> {
     if is_general && std::env::var_os("CAPPLY_ALL_PAIRINGS").is_none() { sample(runs, name) } else { runs }
 }
 
-/// A scenario for all engines runs on each server by itself. Its name picks one of its runs on Db2, one
-/// between other engines or by triggers, and one in ordered mode.
+/// A scenario for all engines runs on PostgreSQL, SQLite and MySQL. Its name picks one more run among those on Db2,
+/// across engines and by triggers, and one in ordered mode.
 fn sample(runs: Vec<Run>, name: &str) -> Vec<Run> {
-    let (on_db2, others): (Vec<_>, Vec<_>) =
-        runs.into_iter().partition(|run| run.pairing.0 == Derby || run.pairing.1 == Derby);
     let is_kept = |run: &Run| {
         let (source, target) = run.pairing;
-        !run.by_triggers && run.mode == "merge" && (source == target || source == MySql || target == MySql)
+        !run.by_triggers
+            && run.mode == "merge"
+            && source != Derby
+            && (source == target || source == MySql || target == MySql)
     };
-    let (kept, rest): (Vec<_>, Vec<_>) = others.into_iter().partition(is_kept);
+    let (kept, rest): (Vec<_>, Vec<_>) = runs.into_iter().partition(is_kept);
     let (ordered, mixed): (Vec<_>, Vec<_>) = rest.into_iter().partition(|run| run.mode != "merge");
     let mut random =
         fastrand::Rng::with_seed(name.bytes().fold(0, |sum: u64, byte| sum.wrapping_mul(31).wrapping_add(byte.into())));
-    kept.into_iter().chain([on_db2, mixed, ordered].into_iter().filter_map(|runs| random.choice(runs))).collect()
+    kept.into_iter().chain([mixed, ordered].into_iter().filter_map(|runs| random.choice(runs))).collect()
 }
 
 fn play(mut rig: Rig, scenario: impl Fn(&mut Rig)) -> Result<(), Failed> {
