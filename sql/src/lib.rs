@@ -7,6 +7,8 @@ pub mod data;
 pub mod engine;
 mod error;
 mod failpoint;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod link;
 mod servers;
 mod stop;

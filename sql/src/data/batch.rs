@@ -121,7 +121,8 @@ impl Batch {
         let mut at = 0;
         for _ in 0..self.width {
             self.starts.push((base + at) as u32);
-            at += PREFIX + i32::from_be_bytes(*row.get(at..)?.first_chunk()?).max(0) as usize;
+            let length = i32::from_be_bytes(*row.get(at..)?.first_chunk()?);
+            at += PREFIX + if length == NULL { 0 } else { usize::try_from(length).ok()? };
         }
         self.bytes.extend_from_slice(row);
         (at == row.len()).then_some(())

@@ -128,6 +128,16 @@ mod tests {
     }
 
     #[test]
+    fn any_name_that_is_read_reads_back() {
+        crate::fuzz::text(&[r#"a.b*, "c"".d" . é"#], |text| {
+            for part in parse_name(text).into_iter().flatten().flatten() {
+                assert_eq!(parse_name(&TableName::new("", &part.text).to_string()).unwrap()[0][0].text, part.text);
+                assert!(shorten(&part.text, 18).len() <= 18);
+            }
+        });
+    }
+
+    #[test]
     fn malformed_names_are_refused() {
         for text in ["", "a.", "a,,b", "\"a", "\"a\"b", "a\"b\"", "\"\""] {
             assert!(parse_name(text).is_err(), "{text}");

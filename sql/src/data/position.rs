@@ -59,3 +59,19 @@ impl fmt::Display for Position {
         write!(f, "{:X}:{:X}", self.epoch, self.offset)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_position_that_is_read_reads_back() {
+        let samples = ["1:2A", "x'0000:0000:0000:0001:0000:0000:0000:002a'", "\\x0001000000000000002a"];
+        assert!(samples.iter().all(|text| Position::parse(text) == Some(Position { epoch: 1, offset: 42 })));
+        crate::fuzz::text(&samples, |text| {
+            if let Some(position) = Position::parse(text) {
+                assert_eq!(Position::parse(&position.to_string()), Some(position));
+            }
+        });
+    }
+}

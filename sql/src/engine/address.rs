@@ -119,3 +119,28 @@ impl fmt::Display for Address {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// It connects to nothing.
+    #[test]
+    fn any_address_that_is_read_can_be_saved() {
+        let samples = [
+            "postgres://u:p%2F@[::1]:5432/d?sslmode=require&password=x",
+            "mysql://u@h/d?host=/s&port=1&password_env=E",
+            "db2://u:p@h:50000/D?Security=SSL&pwd=x",
+            "odbc:Driver={/x.so};Pwd={a;}}b};Database=d",
+            "sqlite:a/b.db",
+            "file:out?format=jsonl&megabytes=1&age=60s",
+        ];
+        crate::fuzz::text(&samples, |text| {
+            let Ok(address) = Address::parse(text) else { return };
+            let _ = (address.database(), address.holds_secret(), address.place());
+            if !matches!(address, Address::Sqlite(_) | Address::Files(_)) {
+                assert_eq!(Address::parse(&address.url_with_password()).unwrap().place(), address.place());
+            }
+        });
+    }
+}

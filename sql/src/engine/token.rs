@@ -104,6 +104,14 @@ mod tests {
     use crate::engine::postgres::PostgresDialect;
 
     #[test]
+    fn any_text_is_split_or_refused() {
+        crate::fuzz::text(&["a[1] = E'\\'é' -- ;\r\n|| $q$;$q$ /* ; */ (\"b\"\"\", U&'\\0041', 1.e5)"], |text| {
+            crate::engine::split_sql(text, |character, depth| character == ';' && depth == 0);
+            tokens(text, &PostgresDialect).into_iter().for_each(|tokens| _ = (spell(&tokens), depths(&tokens).count()));
+        });
+    }
+
+    #[test]
     fn literals_keep_their_spelling_and_comments_go() {
         let text = "é ? E'\\';' -- ;\r\n||$q$;\n$q$/* /* ; */ */\"a\"\"b\"";
         let tokens = tokens(text, &PostgresDialect).unwrap();

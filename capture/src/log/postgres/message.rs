@@ -192,6 +192,24 @@ mod tests {
     }
 
     #[test]
+    fn a_damaged_message_points_at_nothing_outside_it() {
+        let samples: [&[u8]; 5] = [
+            UPDATE,
+            b"B\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\x02\0\0\0\x03",
+            b"C\0\0\0\0\0\0\0\0\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x03",
+            b"R\0\0\0\x07public\0t\0f\0\x01\x01id\0\0\0\0\x17\xff\xff\xff\xff",
+            b"T\0\0\0\x02\0\0\0\0\x07\0\0\0\x08",
+        ];
+        assert!(samples.iter().all(|sample| decode(sample, &mut Tuples::default()).is_some()));
+        capply_sql::fuzz::bytes(&samples, |message| {
+            let mut tuples = Tuples::default();
+            if decode(message, &mut tuples).is_some() {
+                tuples.old.iter().chain(&tuples.new).for_each(|place| _ = place.cell(message));
+            }
+        });
+    }
+
+    #[test]
     fn a_message_cut_inside_a_tuple_is_refused() {
         for length in (6..15).chain(16..UPDATE.len()) {
             assert_eq!(decode(&UPDATE[..length], &mut Tuples::default()), None, "{length} bytes");

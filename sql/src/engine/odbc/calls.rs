@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 const LOGIN_SECONDS: u32 = 20;
 /// Warnings which say that a value was altered.
-const ALTERED: [&str; 3] = ["01517", "01S07", "01564"];
+const ALTERED: [&str; 6] = ["01515", "01517", "01519", "01520", "01564", "01S07"];
 
 unsafe extern "system" {
     fn SQLStatistics(

@@ -4,7 +4,6 @@ use crate::{Error, ErrorKind};
 use odbc_api::handles::Record;
 
 pub(super) fn driver_error(record: &Record) -> Error {
-    use ErrorKind::{Duplicate, Outage, Refused, Setup};
     let message = String::from_utf8_lossy(&record.message);
     let mut cause = message.trim_end_matches(['\0', '\n', ' ']);
     while let Some((_, rest)) = cause.strip_prefix('[').and_then(|tagged| tagged.split_once(']')) {
@@ -13,14 +12,22 @@ pub(super) fn driver_error(record: &Record) -> Error {
     // IBM's driver gives ODBC's state in the record, and Db2's own in the text.
     let own_state = cause.rsplit_once("SQLSTATE=").and_then(|(_, state)| state.get(..5));
     let state = own_state.unwrap_or(record.state.as_str());
-    let (kind, remedy) = match (state, record.native_error) {
+    let (kind, remedy) = classify(state, record.native_error, cause);
+    remedy.into_iter().fold(Error::new(kind, cause).with_sqlstate(state), Error::fix)
+}
+
+fn classify(state: &str, code: i32, cause: &str) -> (ErrorKind, Option<&'static str>) {
+    use ErrorKind::{Duplicate, Outage, Refused, Setup};
+    match (state, code) {
         (_, -30082) | ("28000" | "28P01", _) => (Setup, Some("correct the user or password")),
         (_, -30061 | -1013) => (Setup, Some("correct the database's name in the URL")),
         (_, -1598) => (Setup, Some("a Db2 Connect licence is needed for Db2 for z/OS and for i")),
         ("IM002" | "IM003" | "IM004" | "01000", _) => {
             (Setup, Some("install the driver and the libraries that it needs, and name it by its full path"))
         }
-        ("23505" | "23000", _) => (Duplicate, None),
+        // ODBC has one state for every constraint. These are the codes of Oracle, MySQL and SQL Server.
+        ("23505", _) | ("23000", 1 | 1062 | 2601 | 2627) => (Duplicate, None),
+        (_, -289 | -968) => (Setup, Some("enlarge the table space, or free some disk space on the server")),
         ("57011", _) => (Setup, Some("enlarge the log (LOGSECOND), or end the old transaction that is holding it")),
         ("57016" | "57007", _) => (Setup, Some("end the table's pending state, with REORG, LOAD or SET INTEGRITY")),
         ("428C9", _) => {
@@ -30,13 +37,44 @@ pub(super) fn driver_error(record: &Record) -> Error {
             (Setup, Some("name a table space with larger pages: add ?tablespace=NAME to the URL"))
         }
         ("42501" | "42502", _) => (Setup, Some("GRANT this user the missing privilege")),
-        ("57033" | "57014" | "57019" | "57P01" | "55032" | "58009" | "HYT00" | "HYT01", _) => (Outage, None),
-        _ => match &state[..2.min(state.len())] {
+        ("57014" | "57019" | "57030" | "57032" | "57033" | "55032" | "58009" | "HYT00" | "HYT01", _) => (Outage, None),
+        // PostgreSQL's driver passes on the server's own states.
+        ("55P03" | "57P01" | "57P02" | "57P03", _) => (Outage, None),
+        // Db2 gives this for whatever fails in a trigger, a full disk too, and quotes the real state.
+        ("09000", _) => match cause.split_once("SQLSTATE \"").and_then(|(_, inner)| inner.get(..5)) {
+            Some(inner) => match classify(inner, 0, "") {
+                (Duplicate, _) => (Refused, None),
+                other => other,
+            },
+            None => (Setup, None),
+        },
+        // The statement is at fault, or a sequence is used up.
+        ("21S01" | "21S02" | "23522" | "2200H", _) => (Setup, None),
+        _ => match state.get(..2).unwrap_or_default() {
             "08" => (Outage, Some("see that the server is running, and check the host, port and TLS options")),
             "40" => (Outage, None),
-            "01" | "09" | "21" | "22" | "23" | "27" | "44" => (Refused, None),
+            "01" | "21" | "22" | "23" | "27" | "44" => (Refused, None),
             _ => (Setup, None),
         },
-    };
-    remedy.into_iter().fold(Error::new(kind, cause).with_sqlstate(state), Error::fix)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(message: &[u8]) -> Error {
+        driver_error(&Record { message: message.to_vec(), ..Record::default() })
+    }
+
+    #[test]
+    fn a_failed_trigger_is_judged_by_its_cause() {
+        let failed =
+            |state: &str| format!("[IBM] SQL0723N SQLCODE \"-1\", SQLSTATE \"{state}\" and tokens.  SQLSTATE=09000");
+        let messages = ["57011", "57033", "23505"].map(failed);
+        let kinds = messages.each_ref().map(|message| error(message.as_bytes()).kind());
+        assert_eq!(kinds, [ErrorKind::Setup, ErrorKind::Outage, ErrorKind::Refused]);
+        assert_eq!([515, 2627].map(|code| classify("23000", code, "").0), [ErrorKind::Refused, ErrorKind::Duplicate]);
+        crate::fuzz::bytes(&messages, |message| drop(error(message)));
+    }
 }

@@ -32,8 +32,9 @@ impl Link {
         let connection = Connection::open(connection_string)?;
         let mut link = Self { prepared: HashMap::default(), connection, offset: Offset::UTC };
         // The parameter goes as UTF-16, and comes back in the driver's code page.
-        let echo =
-            link.values(&sql!("VALUES (CAST(? AS VARCHAR(8)))", "é")).and_then(|mut echo| echo.rows[0].get::<String>());
+        let echo = link
+            .values(&sql!("VALUES (CAST(? AS VARCHAR(8)))", "é"))
+            .and_then(|mut echo| echo.rows.pop().ok_or_else(|| Error::unexpected("empty reply"))?.get::<String>());
         if echo.is_ok_and(|echo| echo != "é") {
             return Err(Error::setup("the driver does not return text as UTF-8", "set its client encoding to UTF-8"));
         }

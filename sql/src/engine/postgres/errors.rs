@@ -14,16 +14,18 @@ pub(super) fn server_error(body: &[u8]) -> Error {
     if let Some(detail) = field(b'D').filter(|_| !matches!(&code[..], "23502" | "23514")) {
         cause = format!("{cause} ({})", detail.trim_end_matches('.'));
     }
-    let (kind, remedy) = classify(&code);
+    let (kind, remedy) = classify(&code, &field(b'F').unwrap_or_default());
     let error = Error::new(kind, cause).with_sqlstate(&code);
     remedy.map(str::to_owned).or_else(|| field(b'H')).into_iter().fold(error, Error::fix)
 }
 
-fn classify(code: &str) -> (ErrorKind, Option<&'static str>) {
+/// `file` is the server's source file that raised it.
+fn classify(code: &str, file: &str) -> (ErrorKind, Option<&'static str>) {
     use ErrorKind::{Duplicate, Outage, Refused, Setup};
     match code {
         "23505" => (Duplicate, None),
-        "40001" | "40P01" | "55P03" | "55006" | "57014" | "57P01" | "57P02" | "57P03" | "57P05" => (Outage, None),
+        "25P03" | "25P04" | "40000" | "40001" | "40003" | "40P01" | "55P03" | "55006" | "57014" | "57P01" | "57P02"
+        | "57P03" | "57P05" => (Outage, None),
         "53300" => (Outage, Some("raise max_connections or max_wal_senders, or close other connections")),
         "53400" => (Setup, Some("raise the limit that the message names, and restart the server")),
         "53100" => (Setup, Some("free some disk space on the server")),
@@ -32,10 +34,28 @@ fn classify(code: &str) -> (ErrorKind, Option<&'static str>) {
         "3D000" => (Setup, Some("correct the database's name in the URL, or run CREATE DATABASE")),
         "42501" => (Setup, Some("GRANT this user the missing privilege; `capply check` lists what each role needs")),
         "25006" => (Setup, Some("connect to the primary server, with a user that may write")),
-        "08P01" => (Setup, None),
+        // The server is out of transaction ids, multixacts, pages or a sequence's numbers, whichever row comes.
+        "54000" if matches!(file, "varsup.c" | "multixact.c" | "md.c" | "bufmgr.c") => (Setup, None),
+        "54000" if file == "hio.c" => (Refused, Some("choose fewer columns of the widest table, with --columns")),
+        "54011" => (Setup, Some("choose fewer columns, with --columns")),
+        "08P01" | "2200H" => (Setup, None),
         "21000" | "27000" | "44000" | "54000" => (Refused, None),
         _ if code.starts_with("08") => (Outage, None),
         _ if ["22", "23", "P0"].iter().any(|class| code.starts_with(class)) => (Refused, None),
         _ => (Setup, None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limit_of_the_server_is_no_fault_of_a_row() {
+        let body = |code: &str, file: &str| format!("SERROR\0C{code}\0Mwords\0Dmore.\0F{file}\0\0").into_bytes();
+        let limits = [body("54000", "multixact.c"), body("54000", "varsup.c"), body("2200H", "sequence.c")];
+        assert!(limits.iter().all(|body| !server_error(body).is_about_a_row()));
+        assert!(server_error(&body("54000", "nbtutils.c")).is_about_a_row());
+        crate::fuzz::bytes(&limits, |body| drop(server_error(body)));
     }
 }

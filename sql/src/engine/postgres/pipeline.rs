@@ -252,7 +252,7 @@ fn row_count(tag: &[u8]) -> u64 {
     last_word
         .iter()
         .take_while(|byte| byte.is_ascii_digit())
-        .fold(0, |count, digit| count * 10 + u64::from(digit - b'0'))
+        .fold(0, |count: u64, digit| count.saturating_mul(10).saturating_add((digit - b'0').into()))
 }
 
 fn column_types(mut description: &[u8]) -> Option<Vec<u32>> {
@@ -273,4 +273,25 @@ fn values(row: &[u8], types: &[u32]) -> Option<Row> {
         value_from_text(str::from_utf8(rest.split_off(..length)?).ok()?, type_id)
     });
     values.collect::<Option<_>>().map(Row::new)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn damaged_replies_are_refused() {
+        let samples: [&[u8]; 3] = [
+            b"\0\x03\0\0\0\x0217\xff\xff\xff\xff\0\0\0\x04\\x2a",
+            b"\0\x01name\0\0\0\0\0\0\0\0\0\0\x17\0\x04\xff\xff\xff\xff\0\0",
+            b"UPDATE 5\0",
+        ];
+        crate::fuzz::bytes(&samples, |body| {
+            let _ = (values(body, &[23, 25, 17]), column_types(body), row_count(body));
+            let mut batch = Batch::new(3);
+            if batch.push_framed(body.get(2..).unwrap_or_default()).is_some() {
+                assert!((0..3).all(|column| batch.cell(0, column) != crate::data::Cell::Unsent));
+            }
+        });
+    }
 }

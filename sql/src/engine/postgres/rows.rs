@@ -109,3 +109,23 @@ pub(super) fn put_parameters(output: &mut BytesMut, write: &Write<'_>, cells: &[
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_value_ends_a_field_or_a_row_of_copy_text() {
+        crate::fuzz::bytes(&[&b"a\tb\\N\r\n\\.\n"[..], b"\\N"], |value| {
+            let mut row = BytesMut::new();
+            put_text_row(&mut row, [Cell::Value(value), Cell::Null].into_iter());
+            let (mut field, mut read) = (row.strip_suffix(b"\t\\N\n").unwrap().iter(), Vec::new());
+            while let Some(&byte) = field.next() {
+                assert!(!b"\t\r\n".contains(&byte));
+                let unescape = |code: &u8| b"\t\r\n\\"[b"trn\\".iter().position(|known| known == code).unwrap()];
+                read.push(if byte == b'\\' { unescape(field.next().unwrap()) } else { byte });
+            }
+            assert_eq!(read, value);
+        });
+    }
+}
