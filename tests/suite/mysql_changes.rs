@@ -1,5 +1,6 @@
 //! Schema changes in MySQL's own words, and on servers where DDL commits by itself.
 
+use capply_tests::mysql::is_mariadb;
 use capply_tests::rig::{APPLY_ONCE, CAPTURE_ONCE, Rig};
 
 use crate::scenario::{FROM_MYSQL, MYSQL_TO_MYSQL, Suite};
@@ -34,7 +35,22 @@ const UNFOLLOWED: [(&str, &str); 7] = [
         UPDATE orders SET v = 5"),
 ];
 
+/// A table, and a statement that changes its rows with no trace in the binlog.
+#[rustfmt::skip]
+const REWRITES: [(&str, (&str, &str)); 3] = [
+    ("timestamp_required", ("t(id int PRIMARY KEY, v timestamp(0) NULL); INSERT INTO t VALUES (1, now())",
+        "ALTER TABLE t MODIFY v timestamp(0) NOT NULL")),
+    ("key_over_nulls", ("t(v int); INSERT INTO t VALUES (NULL)", "SET sql_mode = ''; ALTER TABLE t ADD PRIMARY KEY (v)")),
+    ("value_left_out_of_a_list",
+        ("t(id int PRIMARY KEY) PARTITION BY LIST (id) (PARTITION p VALUES IN (1, 2)); INSERT INTO t VALUES (1), (2)",
+        "ALTER TABLE t REORGANIZE PARTITION p INTO (PARTITION p VALUES IN (1))")),
+];
+
 pub fn add(suite: &mut Suite) {
+    suite.add_each(MYSQL_TO_MYSQL, unlogged_rewrite_stops_the_set, REWRITES);
+    if is_mariadb() {
+        suite.add(MYSQL_TO_MYSQL, alter_in_two_phases_counts_once);
+    }
     suite.add_each(FROM_MYSQL, is_followed, FOLLOWED);
     suite.add_each(MYSQL_TO_MYSQL, stops_the_set, UNFOLLOWED);
     suite.add(MYSQL_TO_MYSQL, crash_between_statements_repeats_the_change);
@@ -60,6 +76,23 @@ fn stops_the_set(rig: &mut Rig, change: &str) {
     rig.cli.run("member add S1 orders --replace");
     rig.catch_up();
     rig.change("UPDATE orders SET id = id + 10");
+}
+
+fn unlogged_rewrite_stops_the_set(rig: &mut Rig, (table, change): (&str, &str)) {
+    rig.replicate(&format!("CREATE TABLE {table}"));
+    rig.source.run(change);
+    rig.assert_stops(&["changed", "reconcile"]);
+}
+
+/// Each is logged when it starts, and again when it ends. The first fails.
+fn alter_in_two_phases_counts_once(rig: &mut Rig) {
+    rig.replicate("CREATE TABLE t(id int PRIMARY KEY, a int, b int); INSERT INTO t VALUES (1, 0, 0), (2, 0, 0)");
+    let mut client = rig.source.connect();
+    client.run("SET binlog_alter_two_phase = ON");
+    assert!(client.try_run("ALTER TABLE t MODIFY a int AFTER b, ADD UNIQUE (b)").is_err());
+    client.run("UPDATE t SET a = 1, b = 2; ALTER TABLE t ADD c int DEFAULT 3; UPDATE t SET a = 4 WHERE id = 1");
+    rig.sync();
+    rig.assert_converged();
 }
 
 /// Two names change places in four statements, and a fifth adds a column.

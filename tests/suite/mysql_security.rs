@@ -1,7 +1,7 @@
 //! Ordinary accounts, passwords, TLS and sockets on MySQL.
 
 use capply_tests::database::Database;
-use capply_tests::mysql::Server;
+use capply_tests::mysql::{Server, is_mariadb};
 use capply_tests::rig::Rig;
 
 use crate::choice::T;
@@ -36,6 +36,10 @@ fn check_names_each_grant_that_an_account_needs(rig: &mut Rig) {
             .filter_map(|line| line.split_once("run GRANT"))
             .for_each(|(_, grant)| database.run(&format!("GRANT{grant}")));
         rig.cli.run(check);
+    }
+    if !is_mariadb() {
+        rig.cli.fails(&rig.replicate_command("--once"), &["GRANT TRIGGER"]);
+        rig.target.run(&format!("GRANT TRIGGER ON {0}.* TO {0}@'%'", rig.target.name));
     }
     rig.cli.run(&rig.replicate_command("--once"));
     rig.change(&format!("INSERT INTO t SELECT i, 'eu', i FROM {}", capply_tests::database::series(5, 99)));

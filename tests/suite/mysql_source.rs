@@ -22,6 +22,8 @@ pub fn add(suite: &mut Suite) {
     suite.add_each(FROM_MYSQL, partial_images_keep_the_other_values, [("minimal", "MINIMAL"), ("noblob", "NOBLOB")]);
     suite.add(MYSQL_TO_MYSQL, minimal_image_under_a_filter_stops_the_set);
     suite.add(OWN_SERVER, compressed_events_are_read);
+    suite.add_each(MYSQL_TO_MYSQL, virtual_column_is_never_stale, [("minimal", "MINIMAL"), ("noblob", "NOBLOB")]);
+    suite.add(MYSQL_TO_MYSQL, unlogged_default_is_not_guessed);
     suite.add(MYSQL_TO_MYSQL, truncate_is_a_barrier);
     suite.add_each(MYSQL_TO_MYSQL, logged_statement_stops_the_set, STATEMENTS);
     suite.add(MYSQL_TO_MYSQL, statement_on_another_table_stops_nothing);
@@ -32,8 +34,17 @@ pub fn add(suite: &mut Suite) {
     suite.add(MYSQL_TO_MYSQL, unfit_table_is_refused);
     suite.add(MYSQL_TO_MYSQL, load_holds_up_no_writer_and_gives_way);
     suite.add(MYSQL_TO_MYSQL, one_server_is_source_and_target);
-    if !is_mariadb() {
+    suite.add(MYSQL_TO_MYSQL, name_in_another_character_set_stops_the_set);
+    if is_mariadb() {
+        suite.add(OWN_SERVER, replica_that_logs_nothing_is_refused);
+        suite.add_each(
+            MYSQL_TO_MYSQL,
+            logged_statement_stops_the_set,
+            [("analysed", ("DO 0", "ANALYZE UPDATE t SET v = 2"))],
+        );
+    } else {
         suite.add(MYSQL_TO_MYSQL, partial_json_stops_the_set);
+        suite.add(OWN_SERVER, hidden_key_shifts_no_column);
     }
 }
 
@@ -98,6 +109,25 @@ fn partial_images_keep_the_other_values(rig: &mut Rig, image: &str) {
     ));
 }
 
+fn virtual_column_is_never_stale(rig: &mut Rig, image: &str) {
+    rig.replicate("CREATE TABLE t(id integer PRIMARY KEY, v integer, s text AS (concat('x', v)) VIRTUAL)");
+    rig.change("INSERT INTO t(id, v) VALUES (1, 1); UPDATE t SET v = 2");
+    rig.source.run(&format!("SET SESSION binlog_row_image = {image}; UPDATE t SET v = 3"));
+    if is_mariadb() {
+        rig.assert_stops(&["virtual column s", "binlog_row_image"]);
+        rig.cli.run("reconcile S1 t");
+    }
+    rig.catch_up();
+    rig.assert_table_equal("t");
+}
+
+/// The catalog prints six digits of a FLOAT.
+fn unlogged_default_is_not_guessed(rig: &mut Rig) {
+    rig.replicate("CREATE TABLE t(id integer PRIMARY KEY, f float DEFAULT 1.2345678)");
+    rig.source.run("SET SESSION binlog_row_image = MINIMAL; INSERT INTO t(id) VALUES (1)");
+    rig.assert_stops(&["value of f", "did not log"]);
+}
+
 fn minimal_image_under_a_filter_stops_the_set(rig: &mut Rig) {
     subscribe(rig, T, &format!("t {WHERE_EU}"));
     rig.source.run("SET SESSION binlog_row_image = MINIMAL; UPDATE t SET region = 'us' WHERE id = 1");
@@ -135,7 +165,8 @@ fn truncate_is_a_barrier(rig: &mut Rig) {
 }
 
 #[rustfmt::skip]
-const STATEMENTS: [(&str, (&str, &str)); 3] = [
+const STATEMENTS: [(&str, (&str, &str)); 4] = [
+    ("on_a_temporary_namesake", ("DO 0", "CREATE TEMPORARY TABLE t(id integer); TRUNCATE t")),
     ("on_the_table", ("DO 0", "UPDATE t SET v = 2")),
     ("through_a_view", ("CREATE VIEW w AS SELECT * FROM t", "UPDATE w SET v = 2")),
     ("through_a_trigger", ("CREATE TABLE o(id integer); CREATE TRIGGER g AFTER INSERT ON o FOR EACH ROW UPDATE t SET v = 2",
@@ -247,6 +278,37 @@ fn unfit_server_is_refused(rig: &mut Rig) {
     assert_refused(rig, "register SRC t --before-images", &["binlog_row_image"]);
     rig.cli.run(&rig.replicate_command("--once"));
     rig.change("UPDATE t SET v = 0");
+}
+
+/// The account may not ask whether the server has a primary.
+fn replica_that_logs_nothing_is_refused(rig: &mut Rig) {
+    let port = rig.target.mysql().port;
+    rig.source.run(&format!(
+        "CREATE USER plain; GRANT ALL ON ASN.* TO plain; GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT, PROCESS ON *.* TO plain;
+         CHANGE MASTER TO master_host = '127.0.0.1', master_port = {port}; START REPLICA SQL_THREAD"
+    ));
+    rig.cli
+        .with_server("SRC", &rig.source.url_as("plain"))
+        .attempt("check SRC")
+        .exits_with(3)
+        .mentions(&["log_slave_updates"]);
+}
+
+fn hidden_key_shifts_no_column(rig: &mut Rig) {
+    rig.source.run("SET GLOBAL show_gipk_in_create_table_and_information_schema = OFF");
+    rig.replicate("SET sql_generate_invisible_primary_key = ON; CREATE TABLE t(a integer, b integer)");
+    rig.source.run("INSERT INTO t VALUES (7, 8)");
+    rig.sync();
+    assert_eq!(rig.target.lines("SELECT a, b FROM t"), ["7|8"]);
+}
+
+fn name_in_another_character_set_stops_the_set(rig: &mut Rig) {
+    rig.replicate("CREATE TABLE `Г©`(id integer PRIMARY KEY); INSERT INTO `Г©` VALUES (1)");
+    // These two bytes are that name in cp1251.
+    let mut client = rig.source.connect();
+    client.run("SET NAMES cp1251");
+    client.run("TRUNCATE `é`");
+    rig.assert_stops(&["UTF-8"]);
 }
 
 fn unfit_table_is_refused(rig: &mut Rig) {

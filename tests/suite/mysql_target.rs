@@ -11,6 +11,14 @@ use crate::targets::create_audited_target;
 pub fn add(suite: &mut Suite) {
     suite.add(PG_TO_MYSQL, lax_server_changes_no_value);
     suite.add(PG_TO_MYSQL, unfit_tables_are_refused);
+    suite.add_each(
+        MYSQL_TO_MYSQL,
+        null_is_not_filled_in,
+        [
+            ("timestamp", ("timestamp(0) NULL", "timestamp(0) NOT NULL")),
+            ("counter", ("int", "int AUTO_INCREMENT UNIQUE")),
+        ],
+    );
     suite.add(MYSQL_TO_MYSQL, triggers_are_refused);
     suite.add(MYSQL_TO_MYSQL.in_both_modes(), keys_and_unique_values_ignore_case);
     suite.add(MYSQL_TO_MYSQL.in_both_modes(), many_rows_are_written_and_reworked);
@@ -75,6 +83,15 @@ fn lax_server_changes_no_value(rig: &mut Rig) {
         rig.cli.run("refresh SRC t");
         rig.catch_up();
     }
+}
+
+/// Even a strict server takes NULL there as a request for a value of its own.
+fn null_is_not_filled_in(rig: &mut Rig, (source, target): (&str, &str)) {
+    use_own_target(rig, &["--explicit-defaults-for-timestamp=0"]);
+    rig.target.run(&format!("CREATE TABLE t(id int PRIMARY KEY, v {target})"));
+    rig.replicate(&format!("CREATE TABLE t(id int PRIMARY KEY, v {source})"));
+    rig.source.run("INSERT INTO t VALUES (1, NULL)");
+    rig.assert_stops(&["id = 1", "null"]);
 }
 
 fn unfit_tables_are_refused(rig: &mut Rig) {

@@ -191,6 +191,9 @@ impl Members {
                 Some(member.selection.origin.before_prefix()).filter(|_| !member.definition.kind.is_condensed());
             ccd::register(target, schema, (&member.target, member.definition.kind), prefix.as_deref())?;
         }
+        if !set.fire_triggers {
+            target.require_sight_of_triggers()?;
+        }
         let refusal = target.act_as_replica(!set.fire_triggers)?;
         let ledgers = settle_scopes(target, set, &mut list)?;
         for member in list.iter().filter(|member| {

@@ -193,6 +193,11 @@ pub trait Session: Send {
     /// Prepares the session to write a target. With `silence`, stops ordinary triggers and foreign keys from
     /// acting, and returns the remedy if it may not.
     fn act_as_replica(&mut self, silence: bool) -> Result<Option<String>>;
+
+    /// Fails if `describe` may miss a trigger that cannot be silenced.
+    fn require_sight_of_triggers(&mut self) -> Result<()> {
+        Ok(())
+    }
     /// The indexes of a table that can be dropped and made again with nothing lost.
     fn indexes_to_set_aside(&mut self, _table: &TableName) -> Result<Vec<SetAside>> {
         Ok(Vec::new())

@@ -60,7 +60,7 @@ impl Bookmark {
 
     pub fn at_end(db: &mut dyn Session, origin: &Origin) -> Result<Self> {
         let status = binlog::status(db)?;
-        let file = origin.open(Start::At(status.end), false)?.file.unwrap_or_default();
+        let file = origin.open(Start::At(status.end), false)?.file().unwrap_or_default();
         let lineage = Lineage { start: fastrand::u64(1..), moves: 0 };
         Ok(Self { place: status.end, file, lineage, gtids: status.gtids(db)?, ..Self::default() })
     }
@@ -79,7 +79,7 @@ impl Bookmark {
     /// transactions. So the proof is that the write of this bookmark is among those that follow.
     pub fn relocate(self, db: &mut dyn Session, schema: &Schema, origin: &Origin) -> Result<Option<Self>> {
         let lost = match origin.open(Start::At(self.place), false) {
-            Ok(stream) if stream.file == Some(self.file) => return Ok(None),
+            Ok(stream) if stream.file() == Some(self.file) => return Ok(None),
             Ok(_) => Error::new(ErrorKind::Gap, "its binlog is not the one that Capture has read"),
             Err(error) if error.kind() == ErrorKind::Gap => error.context("its binlog was purged or reset"),
             Err(error) => return Err(error),

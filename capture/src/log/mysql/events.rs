@@ -1,10 +1,10 @@
 //! The binlog's events, with their tables looked up and their statements read.
 
 use super::statement::{Control, Statement};
-use capply_sql::engine::mysql::binlog::{Event, Gtid, Rows, Stream, TableMap};
+use capply_sql::engine::mysql::binlog::{Begin, Event, Rows, Stream, TableMap};
 use capply_sql::{Error, Result};
 use foldhash::HashMap;
-use jiff::Timestamp;
+
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
@@ -34,7 +34,7 @@ pub enum Change<'a> {
 }
 
 pub enum Piece<'a> {
-    Begin { gtid: Option<Gtid>, time: Timestamp, has_commit: bool, is_xa: bool },
+    Begin(Begin),
     Change(Change<'a>),
     Control(Control),
     Prepare,
@@ -58,11 +58,11 @@ impl Events {
         let table =
             |id| self.tables.get(&id).cloned().ok_or_else(|| Error::unexpected("rows without a table in the binlog"));
         let piece = match event {
-            Event::Begin { gtid, time, has_commit, is_xa } => {
+            Event::Begin(begin) => {
                 if self.tables.len() > MOST_TABLES {
                     self.tables.clear();
                 }
-                Piece::Begin { gtid, time, has_commit, is_xa }
+                Piece::Begin(begin)
             }
             Event::Table { id, description } => {
                 if self.tables.get(&id).is_none_or(|known| known.description != description) {

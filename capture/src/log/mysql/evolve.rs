@@ -154,6 +154,9 @@ fn retype<'a>(
         }
         new.first_value = match defined {
             _ if !(is_logged || (number == 0 && is_added && !shape.listed)) => None,
+            _ if !is_added && new.not_null && !old.not_null && fills_nulls(defined, column) => {
+                return Err(format!("the NULLs of column {name} may have become other values"));
+            }
             [] => old.first_value.clone(),
             // The type in between is lost, and may have cut values.
             [_, _, ..] => return Err(format!("column {name} was redefined more than once")),
@@ -164,14 +167,17 @@ fn retype<'a>(
                 format!("column {name} was added, and the value that its rows got is no plain constant")
             })?,
             _ if old.collation != new.collation || !is_same_or_wider(&old.column(), column) => return retyped(),
-            [(_, false)] if new.not_null && !old.not_null => {
-                return Err(format!("the NULLs of column {name} may have become zeros"));
-            }
             _ => old.first_value.clone(),
         };
         state.tables[number].slots[slot] = new;
     }
     Ok(())
+}
+
+/// Whether the server may have replaced NULLs when it forbade them. It does in a lax mode, and for a TIMESTAMP. A new
+/// primary key forbids them without a definition, so the mode is not known.
+fn fills_nulls(defined: &[(Vec<Token>, bool)], column: &Column) -> bool {
+    !matches!(defined, [(_, true)]) || column.base == "timestamp"
 }
 
 /// The text of what the rows got in a column that was added with this definition. The inner `None` is NULL.
@@ -207,7 +213,7 @@ fn first_value(definition: &[Token], column: &Column, dialect: &dyn Dialect) -> 
     };
     // The server would have trimmed it, converted it, or read it in the session's time zone.
     let is_as_written = !(column.base == "char" && text.ends_with(' '))
-        && (text.is_ascii() || mysql::is_utf8(column))
+        && (text.is_ascii() || (mysql::is_utf8(column) && !text.contains(char::REPLACEMENT_CHARACTER)))
         && !matches!(column.kind, Kind::Bytes | Kind::Other | Kind::Temporal { zone: true, .. });
     let field = Field { column: column.clone(), encoding: Encoding::Text };
     let value = fit(dialect.decode(text.as_bytes(), &field).ok()?, column.kind).ok()?;

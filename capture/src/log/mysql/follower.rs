@@ -127,6 +127,11 @@ impl Follower {
                     {
                         cell(&known.default)
                     }
+                    (Cell::Unsent, known)
+                        if known.changes_unseen && formats[column].is_some() && operation != Operation::Delete =>
+                    {
+                        return Err(incomplete(&format!("the virtual column {}", known.name)));
+                    }
                     (Cell::Unsent, _) => old[slot],
                     (cell, _) => cell,
                 };

@@ -33,7 +33,7 @@ pub struct Reader {
 impl Reader {
     pub fn open(binlog: Binlog, db: Box<dyn Session>, bookmark: Bookmark) -> Result<Self> {
         let stream = binlog.origin.open(Start::At(bookmark.place), true)?;
-        if stream.file != Some(bookmark.file) {
+        if stream.file() != Some(bookmark.file) {
             return Err(Error::stale("the binlog has been replaced"));
         }
         let mut log = Transactions::over(stream, &binlog.origin);

@@ -164,6 +164,16 @@ impl Router {
                 .filter(|&table| follower.era(table, name, at, writer).is_some())
                 .collect::<Vec<_>>()
         };
+        if statement.is_illegible() {
+            let may_be_it = |follower: &Follower, _: &Writer<'_>| {
+                follower.state.tables.iter().flat_map(|table| &table.eras).any(|era| !era.name.quoted().is_ascii())
+            };
+            self.abandon(
+                writer,
+                may_be_it,
+                "a statement that may name it came from a client that does not write UTF-8",
+            );
+        }
         if let Statement::Write(names) = statement {
             let indirect = self.indirect()?;
             let may_write_any = names.iter().any(|name| indirect.contains(&name.quoted().to_lowercase()));

@@ -48,6 +48,7 @@ pub struct Slot {
     pub collation: Option<String>,
     pub not_null: bool,
     pub is_auto_increment: bool,
+    pub changes_unseen: bool,
     /// Whether it is known what a row gets that gives it no value, and the text of that.
     pub has_default: bool,
     pub default: Option<String>,
@@ -175,6 +176,7 @@ impl From<(&Column, mysql::Facts)> for Slot {
             collation: column.collation.clone(),
             not_null: column.not_null,
             is_auto_increment: facts.is_auto_increment,
+            changes_unseen: facts.changes_unseen,
             has_default: facts.default.is_some(),
             default: facts.default.flatten(),
             first_value: None,

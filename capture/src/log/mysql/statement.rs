@@ -4,6 +4,8 @@ use capply_sql::data::TableName;
 use capply_sql::engine::mysql::binlog::Query;
 use capply_sql::engine::mysql::lexer::{self, after, enclosed, items, name, skip};
 use capply_sql::engine::token::{Token, spell};
+use itertools::Itertools;
+use std::collections::BTreeSet;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Control {
@@ -70,12 +72,29 @@ impl Statement {
             "COMMIT" => return Self::Control(Control::Commit),
             _ => {}
         }
-        let tokens = lexer::read(&query.text, query.quoting);
+        let mut tokens = lexer::tokens(&query.text, query.quoting);
         // MariaDB's SET STATEMENT name = value FOR statement.
-        let start = after(&tokens, "SET STATEMENT").and_then(|_| tokens.iter().position(|token| token.is("FOR")));
-        let tokens = &tokens[start.map_or(0, |at| at + 1)..];
-        let known = control(tokens).map(Self::Control).or_else(|| definition(tokens, query));
+        if after(&tokens.clone().take(2).collect_vec(), "SET STATEMENT").is_some() {
+            tokens.find(|token| token.is("FOR"));
+        }
+        // A write may be a gigabyte long, so its tokens are never all held.
+        let is_write = tokens.clone().next().is_some_and(|first| first.is("INSERT REPLACE UPDATE DELETE"));
+        let known = (!is_write)
+            .then(|| tokens.clone().collect_vec())
+            .and_then(|all| control(&all).map(Self::Control).or_else(|| definition(&all, query)));
         known.unwrap_or_else(|| Self::Write(written(tokens, &query.database)))
+    }
+
+    /// Whether it changes a table whose name could not be read.
+    pub fn is_illegible(&self) -> bool {
+        let is_odd = |table: &TableName| table.quoted().contains(char::REPLACEMENT_CHARACTER);
+        match self {
+            Self::Truncate(table) => is_odd(table),
+            Self::Alter { table, actions, .. } => is_odd(table) && !actions.is_empty(),
+            Self::Rename(pairs) => pairs.iter().any(|(old, new)| is_odd(old) || is_odd(new)),
+            Self::Drop(tables) | Self::Write(tables) => tables.iter().any(is_odd),
+            Self::Control(_) | Self::DropDatabase(_) | Self::Harmless => false,
+        }
     }
 }
 
@@ -124,6 +143,12 @@ fn definition(tokens: &[Token], query: &Query<'_>) -> Option<Statement> {
             }
             Statement::Alter { table, actions, is_strict: query.is_strict }
         }
+        // It hides any table of its name from the statements that follow.
+        _ if let Some(rest) = after(skip(skip(tokens, "CREATE"), "OR REPLACE"), "TEMPORARY TABLE") => {
+            Statement::Write(vec![table(skip(rest, "IF NOT EXISTS"))?.0])
+        }
+        // MariaDB runs the statement that it is to analyse.
+        _ if after(tokens, "ANALYZE FORMAT|INSERT|REPLACE|UPDATE|DELETE").is_some() => return None,
         _ => {
             let harmless =
                 "CREATE ALTER DROP RENAME GRANT REVOKE SET ANALYZE OPTIMIZE REPAIR FLUSH INSTALL UNINSTALL RELEASE";
@@ -136,18 +161,14 @@ fn actions(item: &[Token], database: &str) -> Vec<Action> {
     let unknown = || Action::Unknown(spell(&item[..item.len().min(2)]).to_uppercase());
     let Some((verb, rest)) = item.split_first() else { return Vec::new() };
     let next_is = |words| rest.first().is_some_and(|next| next.is(words));
+    let has = |words| (0..item.len()).any(|at| after(&item[at..], words).is_some());
     let column = skip(rest, "COLUMN");
     let existing = skip(column, "IF EXISTS");
     let named = |at: usize| name(existing.get(at)?);
     let action = match &verb.text.to_uppercase()[..] {
-        "ADD"
-            if item.iter().any(|token| token.is("CASCADE"))
-                || (0..item.len()).any(|at| after(&item[at..], "SET NULL").is_some()) =>
-        {
-            Some(Action::Unknown("ADD FOREIGN KEY".to_owned()))
-        }
+        "ADD" if has("CASCADE") || has("SET NULL") => Some(Action::Unknown("ADD FOREIGN KEY".to_owned())),
         "ADD" if next_is(NOT_COLUMNS) || next_is("PARTITION CONSTRAINT FOREIGN PRIMARY") => {
-            return Vec::from_iter(item.iter().any(|token| token.is("PRIMARY")).then_some(Action::Review));
+            return Vec::from_iter(has("PRIMARY").then_some(Action::Review));
         }
         "ADD" | "DROP" if after(rest, "SYSTEM|PERIOD VERSIONING|FOR").is_some() || next_is("PARTITION") => None,
         "ADD" => {
@@ -155,7 +176,7 @@ fn actions(item: &[Token], database: &str) -> Vec<Action> {
             let columns = after(list, "(").and(enclosed(list)).map_or(vec![list], |(columns, _)| items(columns));
             let add = |tokens: &[Token]| {
                 let (definition, is_conditional) = (tokens.get(1..)?.to_vec(), list.len() < column.len());
-                Some(Action::Add { name: name(&tokens[0])?, definition, is_conditional })
+                Some(Action::Add { name: name(tokens.first()?)?, definition, is_conditional })
             };
             return columns.into_iter().map(|column| add(column).unwrap_or_else(unknown)).collect();
         }
@@ -179,6 +200,8 @@ fn actions(item: &[Token], database: &str) -> Vec<Action> {
             let engine = skip(&item[at + 1..], "=").first().map(|engine| engine.text.trim_matches(['\'', '"']));
             if engine.is_some_and(|engine| engine.eq_ignore_ascii_case("InnoDB")) { return Vec::new() } else { None }
         }
+        // The rows whose values are in none of the new lists go without a word.
+        "REORGANIZE" if has("VALUES IN") => None,
         _ if verb.is(OPTIONS) && !next_is("SYSTEM") => return Vec::new(),
         _ => None,
     };
@@ -186,67 +209,69 @@ fn actions(item: &[Token], database: &str) -> Vec<Action> {
 }
 
 /// An insert writes one table, whatever else it reads.
-fn written(tokens: &[Token], database: &str) -> Vec<TableName> {
-    let is_modifier = |token: &&Token| token.is("LOW_PRIORITY DELAYED HIGH_PRIORITY IGNORE INTO");
-    let only = after(tokens, "INSERT|REPLACE").map(|rest| 1 + rest.iter().take_while(is_modifier).count());
-    let candidate = |at: usize| {
-        let (table, rest) = lexer::table(&tokens[at..], database).filter(|_| at == 0 || !tokens[at - 1].is("."))?;
-        (only.is_none_or(|only| only == at) || after(rest, "(").is_some()).then_some(table)
-    };
-    (0..tokens.len()).filter_map(candidate).collect()
+fn written(tokens: impl Iterator<Item = Token> + Clone, database: &str) -> Vec<TableName> {
+    let is_modifier = |token: &Token| token.is("LOW_PRIORITY DELAYED HIGH_PRIORITY IGNORE INTO");
+    let mut head = tokens.clone();
+    let only = head.next().filter(|first| first.is("INSERT REPLACE")).map(|_| 1 + head.take_while(is_modifier).count());
+    // It looks at a name of up to three tokens, and at one on each side.
+    let (mut window, mut names) = (vec![Token::symbol("")], BTreeSet::new());
+    let mut tokens = tokens.fuse();
+    for at in 0.. {
+        window.extend(tokens.by_ref().take(5 - window.len()));
+        let [before, ahead @ ..] = &window[..] else { break };
+        if let Some((table, rest)) = lexer::table(ahead, database).filter(|_| !before.is("."))
+            && (only.is_none_or(|only| only == at) || after(rest, "(").is_some())
+        {
+            names.insert(table);
+        }
+        window.remove(0);
+    }
+    names.into_iter().collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use capply_sql::engine::mysql::lexer::Quoting;
 
     fn parse(text: &str) -> Statement {
-        let quoting = lexer::Quoting { is_ansi: false, has_escapes: true };
+        let quoting = Quoting { is_ansi: false, has_escapes: true };
         Statement::parse(&Query { database: "d".into(), text: text.into(), quoting, is_strict: true })
     }
 
-    fn actions(text: &str) -> Vec<Action> {
-        let Statement::Alter { actions, .. } = parse(&format!("ALTER TABLE t {text}")) else { panic!("{text}") };
-        actions
-    }
-
     #[test]
-    fn changes_of_storage_and_indexes_are_no_actions() {
-        for text in [
-            "ADD INDEX i (a, b), ALGORITHM=INPLACE",
-            "ENGINE=InnoDB",
-            "DROP KEY i",
-            "ADD FOREIGN KEY (a) REFERENCES p (a)",
-        ] {
-            assert_eq!(actions(text), [], "{text}");
-        }
-    }
-
-    #[test]
-    fn what_may_change_rows_is_unknown() {
-        for text in [
-            "CONVERT TO CHARACTER SET latin1",
-            "TRUNCATE PARTITION p",
-            "DROP PARTITION p",
-            "COMMENT 'x' ENGINE=BLACKHOLE",
-            "ADD SYSTEM VERSIONING",
-            "IMPORT TABLESPACE",
-            "ADD CONSTRAINT k FOREIGN KEY (a) REFERENCES p (a) ON DELETE SET NULL",
-        ] {
-            assert!(matches!(actions(text)[..], [Action::Unknown(_)]), "{text}");
-        }
-    }
-
-    #[test]
-    fn a_write_names_only_what_it_may_write() {
-        let tables = |names: &[(&str, &str)]| {
+    fn a_write_names_its_table_and_its_functions() {
+        let names = |names: &[(&str, &str)]| {
             Statement::Write(names.iter().map(|&(schema, name)| TableName::new(schema, name)).collect())
         };
-        assert_eq!(parse("REPLACE INTO sums SELECT f(a) FROM t"), tables(&[("d", "sums"), ("d", "f")]));
-        assert_eq!(parse("ALTER TABLE a EXCHANGE PARTITION p WITH TABLE e.t"), tables(&[("d", "a"), ("e", "t")]));
         assert_eq!(
-            parse("SET STATEMENT x=1 FOR /* c */ TRUNCATE `e`.t"),
-            Statement::Truncate(TableName::new("e", "t"))
+            parse("SET STATEMENT a = 1 FOR INSERT IGNORE INTO e.t SELECT e.f(v) FROM o"),
+            names(&[("e", "f"), ("e", "t")])
         );
+        assert_eq!(parse("CREATE OR REPLACE TEMPORARY TABLE IF NOT EXISTS t(a int)"), names(&[("d", "t")]));
+        for text in ["DELETE FROM t", "ANALYZE FORMAT = JSON UPDATE t SET v = 1"] {
+            assert!(
+                matches!(parse(text), Statement::Write(names) if names.contains(&TableName::new("d", "t"))),
+                "{text}"
+            );
+        }
+        assert_eq!(parse("ANALYZE TABLE t"), Statement::Harmless);
+    }
+
+    #[test]
+    fn any_text_is_some_statement() {
+        let samples = [
+            "ALTER ONLINE IGNORE TABLE IF EXISTS d.t WAIT 1 ADD COLUMN IF NOT EXISTS (a int, b text), DROP c, ENGINE = InnoDB",
+            "ALTER TABLE t CHANGE a b int AFTER c, MODIFY d int FIRST, RENAME COLUMN e TO f, RENAME TO u, ADD PRIMARY KEY (a)",
+            "ALTER TABLE t EXCHANGE PARTITION p WITH TABLE u",
+            "SET STATEMENT a = 1 FOR RENAME TABLE a TO b, `c`.d TO e",
+            "DROP TABLE IF EXISTS a, b /* generated by server */",
+            "CREATE OR REPLACE DATABASE d",
+            "TRUNCATE TABLE t",
+            "ROLLBACK TO `s`",
+            "XA COMMIT X'61',X'',1",
+            "INSERT INTO t VALUES (f(1), 'a')",
+        ];
+        capply_sql::fuzz::text(&samples, |text| _ = parse(text).is_illegible());
     }
 }

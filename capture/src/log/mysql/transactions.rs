@@ -6,7 +6,7 @@
 use super::Origin;
 use super::events::{Change, Events, Piece, Table};
 use super::statement::Control;
-use capply_sql::engine::mysql::binlog::{FileStamp, Gtid, Gtids, Rows, Start, Stream, can_start_at};
+use capply_sql::engine::mysql::binlog::{Begin, FileStamp, Gtids, Rows, Start, Stream, can_start_at};
 use capply_sql::{Error, Result};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
@@ -93,12 +93,10 @@ impl Transaction {
 #[derive(Default)]
 struct Open {
     transaction: Transaction,
-    gtid: Option<Gtid>,
-    has_commit: bool,
-    is_xa: bool,
+    begin: Begin,
     xa_id: String,
     /// With how many changes came before each.
-    savepoints: Vec<(String, usize)>,
+    savepoints: BTreeMap<String, usize>,
 }
 
 pub enum Next {
@@ -126,7 +124,7 @@ pub struct Transactions {
 
 impl Transactions {
     pub fn over(stream: Stream, origin: &Origin) -> Self {
-        let (boundary, events) = (stream.file.map(|file| (stream.place, file)), Events::new(stream));
+        let (boundary, events) = (stream.file().map(|file| (stream.place(), file)), Events::new(stream));
         let (origin, prepared) = (origin.clone(), BTreeMap::new());
         Self { events, origin, open: None, prepared, boundary, gtids: None, first: None, has_holes: false }
     }
@@ -147,17 +145,22 @@ impl Transactions {
     /// It returns at the end of each transaction, committed or not, and when no event comes for as long as `wait`.
     pub fn next(&mut self, wait: Duration, is_wanted: &dyn Fn(&Table) -> bool) -> Result<Next> {
         loop {
-            let (end_before, file) = (self.events.stream.place, self.events.stream.file);
+            let (end_before, file) = (self.events.stream.place(), self.events.stream.file());
             let Some((start, piece)) = self.events.next(wait)? else { return Ok(Next::Nothing) };
             let ending = match (piece, &mut self.open) {
                 (Piece::End, _) => return Ok(Next::End),
                 // One that is still open was cut short by a crash.
-                (Piece::Begin { gtid, time, has_commit, is_xa }, _) => {
+                (Piece::Begin(begin), _) => {
                     self.has_holes |= self.first.is_some() && start != end_before;
                     self.first = self.first.or(file.map(|file| (start, file)));
-                    let transaction =
-                        Transaction { place: start, start, time, kept: Some(Vec::new()), ..Transaction::default() };
-                    self.open = Some(Open { transaction, gtid, has_commit, is_xa, ..Open::default() });
+                    let transaction = Transaction {
+                        place: start,
+                        start,
+                        time: begin.time,
+                        kept: Some(Vec::new()),
+                        ..Transaction::default()
+                    };
+                    self.open = Some(Open { transaction, begin, ..Open::default() });
                     continue;
                 }
                 (Piece::Other, Some(_)) => continue,
@@ -166,10 +169,11 @@ impl Transactions {
                     return Ok(Next::Nothing);
                 }
                 (_, None) => return Err(Error::unexpected("change outside a transaction in the binlog")),
+                (Piece::Change(_), Some(open)) if open.begin.is_notice => Some(Control::Rollback),
                 (Piece::Change(change), Some(open)) => {
                     // A table may be registered before a prepared transaction is committed.
-                    open.transaction.add(change, |table| open.is_xa || is_wanted(table));
-                    if open.has_commit { continue } else { Some(Control::Commit) }
+                    open.transaction.add(change, |table| open.begin.is_xa || is_wanted(table));
+                    if open.begin.has_commit { continue } else { Some(Control::Commit) }
                 }
                 (Piece::Control(control), Some(open)) => match open.note(control) {
                     None => continue,
@@ -183,8 +187,8 @@ impl Transactions {
 
     /// With no `ending`, it is prepared.
     fn end(&mut self, ending: Option<Control>) -> Result<Next> {
-        let Open { mut transaction, gtid, xa_id, .. } = self.open.take().expect("a transaction is open");
-        self.gtids.take_if(|gtids| !gtid.is_some_and(|gtid| gtids.add(gtid)));
+        let Open { mut transaction, begin, xa_id, .. } = self.open.take().expect("a transaction is open");
+        self.gtids.take_if(|gtids| !begin.gtid.is_some_and(|gtid| gtids.add(gtid)));
         self.boundary = None;
         self.mark_boundary();
         Ok(match ending {
@@ -220,7 +224,7 @@ impl Transactions {
     }
 
     fn mark_boundary(&mut self) {
-        let Stream { place, file, .. } = self.events.stream;
+        let (place, file) = (self.events.stream.place(), self.events.stream.file());
         self.boundary = file.filter(|_| can_start_at(place)).map(|file| (place, file)).or(self.boundary);
     }
 }
@@ -230,17 +234,13 @@ impl Open {
     fn note(&mut self, control: Control) -> Option<Control> {
         let count = self.transaction.count;
         match control {
-            Control::Begin => self.has_commit = true,
-            Control::XaStart => (self.has_commit, self.is_xa) = (true, true),
+            Control::Begin => self.begin.has_commit = true,
+            Control::XaStart => (self.begin.has_commit, self.begin.is_xa) = (true, true),
             Control::XaEnd(id) => self.xa_id = id,
-            Control::Savepoint(name) => {
-                self.savepoints.retain(|(known, _)| *known != name);
-                self.savepoints.push((name, count));
-            }
+            Control::Savepoint(name) => drop(self.savepoints.insert(name, count)),
             Control::RollbackTo(name) => {
                 // One that was set before the first write is not in the binlog.
-                let savepoint = self.savepoints.iter().find(|(known, _)| *known == name);
-                self.transaction.undone.push(savepoint.map_or(0, |(_, before)| *before)..count);
+                self.transaction.undone.push(self.savepoints.get(&name).copied().unwrap_or(0)..count);
             }
             ending => return Some(ending),
         }

@@ -151,6 +151,8 @@ pub struct Facts {
     /// The text of what a row gets that gives it no value: `Some(None)` is NULL, and `None` is not known.
     pub default: Option<Option<String>>,
     pub is_auto_increment: bool,
+    /// A partial row image may leave it out although it has changed, as MariaDB does with a virtual column.
+    pub changes_unseen: bool,
     /// The names in the expression that generates it.
     pub reads: Vec<String>,
 }
@@ -162,7 +164,7 @@ pub fn facts(db: &mut dyn Session, table: &TableName) -> Result<Vec<Facts>> {
     db.query_map(about(table, list, "COLUMNS", "ORDER BY ORDINAL_POSITION"), |row| {
         let printed = row.get::<crate::data::Value<'_>>()?;
         let (extra, may_be_null, base): (String, _, String) = (row.get()?, row.flag()?, row.get()?);
-        let is_quoted = row.flag()?;
+        let is_mariadb = row.flag()?;
         let text = match printed {
             crate::data::Value::Null => None,
             crate::data::Value::Bytes(bytes) => Some(String::from_utf8_lossy(&bytes).into_owned()),
@@ -172,10 +174,11 @@ pub fn facts(db: &mut dyn Session, table: &TableName) -> Result<Vec<Facts>> {
         let default = match text {
             _ if extra.contains("GENERATED") => None,
             None => may_be_null.then_some(None),
-            Some(text) if is_quoted && text == "NULL" => Some(None),
+            Some(text) if is_mariadb && text == "NULL" => Some(None),
             // Only these are printed as they are stored.
+            Some(text) if base == "float" && text != "0" => None,
             Some(text) if !is_plain || !text.is_ascii() || text.contains('?') => None,
-            Some(text) if !is_quoted || super::cell::is_number(text.as_bytes()) => Some(Some(text)),
+            Some(text) if !is_mariadb || super::cell::is_number(text.as_bytes()) => Some(Some(text)),
             Some(text) => match &lexer::read(&text, Quoting::CATALOG)[..] {
                 [string] if string.class == Class::Text => Some(lexer::content(string)),
                 _ => None,
@@ -183,6 +186,7 @@ pub fn facts(db: &mut dyn Session, table: &TableName) -> Result<Vec<Facts>> {
         };
         let reads =
             lexer::read(&row.text()?.unwrap_or_default(), Quoting::CATALOG).iter().filter_map(lexer::name).collect();
-        Ok(Facts { default, reads, is_auto_increment: extra.contains("auto_increment") })
+        let changes_unseen = is_mariadb && extra.contains("VIRTUAL");
+        Ok(Facts { default, reads, changes_unseen, is_auto_increment: extra.contains("auto_increment") })
     })
 }

@@ -5,12 +5,12 @@ use super::errors::DENIED;
 use super::{Address, Flavor};
 use crate::data::Row;
 use crate::engine::{Finding, Role, Session};
-use crate::{Result, Stop};
+use crate::{Error, Result, Stop};
 use foldhash::HashMap;
 
 const SETTINGS: &str =
     "SHOW GLOBAL VARIABLES WHERE Variable_name IN ('version', 'read_only', 'log_bin', 'binlog_format',
-    'binlog_order_commits', 'binlog_row_value_options', 'log_slave_updates', 'log_replica_updates')";
+    'binlog_order_commits', 'binlog_row_value_options', 'log_slave_updates', 'log_replica_updates', 'wsrep_on')";
 
 /// `None` if the user may not do it.
 fn allowed<T: Default>(outcome: Result<T>) -> Result<Option<T>> {
@@ -98,8 +98,7 @@ pub(super) fn findings(
     let status = allowed(binlog::status(db).map(Some))?.flatten();
     let open = |end| Stream::open(address, "capply", Start::At(end), false, &Stop::default()).map(drop);
     let may_read = status.as_ref().map(|status| allowed(open(status.end))).transpose()?.flatten().is_some();
-    let is_replica = !allowed(db.query(flavor.pick("SHOW ALL SLAVES STATUS", "SHOW REPLICA STATUS")))?
-        .is_none_or(|channels: Vec<Row>| channels.is_empty());
+    let is_replica = setting("wsrep_on") == "ON" || has_primary(db, flavor)?;
     findings.extend([
         Finding::new(
             "may read the log",
@@ -121,4 +120,32 @@ pub(super) fn findings(
         ),
     ]);
     Ok(findings)
+}
+
+fn has_primary(db: &mut dyn Session, flavor: Flavor) -> Result<bool> {
+    // MariaDB lists its primaries only under a privilege of its own. MySQL renamed the statement in release 8.0.22.
+    let running = "SHOW GLOBAL STATUS WHERE Variable_name = 'Slaves_running' AND Value > 0";
+    for query in flavor.pick(["SHOW ALL SLAVES STATUS", running], ["SHOW REPLICA STATUS", "SHOW SLAVE STATUS"]) {
+        if allowed(db.query(query))?.is_some_and(|rows| !rows.is_empty()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// MySQL hides a table's triggers from a user who may not make them. It has no test of a privilege on one table.
+pub(super) fn require_sight_of_triggers(db: &mut dyn Session) -> Result<()> {
+    let allows = |grant: &String| {
+        grant.to_uppercase().split_once(" ON ").is_some_and(|(rights, place)| {
+            (rights.contains("TRIGGER") || rights.contains("ALL PRIVILEGES"))
+                && !place.replace(['"', '`'], "").starts_with("ASN.")
+        })
+    };
+    if db.query_map("SHOW GRANTS", Row::get::<String>)?.iter().any(allows) {
+        return Ok(());
+    }
+    Err(Error::setup(
+        "without the TRIGGER privilege, MySQL hides any triggers that would act a second time on the target",
+        format!("GRANT TRIGGER ON `{}`.* to this user, or let them act with --fire-triggers", db.default_schema()),
+    ))
 }

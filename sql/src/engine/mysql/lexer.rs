@@ -19,48 +19,54 @@ impl Quoting {
     pub(super) const CATALOG: Self = Self { is_ansi: true, has_escapes: true };
 }
 
-pub fn read(mut text: &str, quoting: Quoting) -> Vec<Token> {
-    let (mut tokens, mut is_spaced, mut is_in_hint) = (Vec::new(), false, false);
+pub fn read(text: &str, quoting: Quoting) -> Vec<Token> {
+    tokens(text, quoting).collect()
+}
+
+pub fn tokens(mut text: &str, quoting: Quoting) -> impl Iterator<Item = Token> + Clone {
+    let (mut is_spaced, mut is_in_hint) = (false, false);
     let is_in_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '$' || !c.is_ascii();
-    while let Some(first) = text.chars().next() {
-        let after = |end: &str| text[1..].split_once(end).map_or("", |(_, rest)| rest);
-        // The server runs what such a comment holds.
-        let hint = text.strip_prefix("/*!").or_else(|| text.strip_prefix("/*M!"));
-        let skipped = match first {
-            _ if first.is_ascii_whitespace() => Some(&text[1..]),
-            _ if hint.is_some() => hint.map(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit())),
-            '*' if is_in_hint => text.strip_prefix("*/"),
-            '/' if text.starts_with("/*") => Some(text[2..].split_once("*/").map_or("", |(_, rest)| rest)),
-            '#' => Some(after("\n")),
-            '-' if text.starts_with("--") && text.as_bytes().get(2).is_none_or(|&next| next <= b' ') => {
-                Some(after("\n"))
+    std::iter::from_fn(move || {
+        loop {
+            let first = text.chars().next()?;
+            let after = |end: &str| text[1..].split_once(end).map_or("", |(_, rest)| rest);
+            // The server runs what such a comment holds.
+            let hint = text.strip_prefix("/*!").or_else(|| text.strip_prefix("/*M!"));
+            let skipped = match first {
+                _ if first.is_ascii_whitespace() => Some(&text[1..]),
+                _ if hint.is_some() => hint.map(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit())),
+                '*' if is_in_hint => text.strip_prefix("*/"),
+                '/' if text.starts_with("/*") => Some(text[2..].split_once("*/").map_or("", |(_, rest)| rest)),
+                '#' => Some(after("\n")),
+                '-' if text.starts_with("--") && text.as_bytes().get(2).is_none_or(|&next| next <= b' ') => {
+                    Some(after("\n"))
+                }
+                _ => None,
+            };
+            if let Some(rest) = skipped {
+                (text, is_spaced, is_in_hint) = (rest, true, hint.is_some() || (is_in_hint && first != '*'));
+                continue;
             }
-            _ => None,
-        };
-        if let Some(rest) = skipped {
-            (text, is_spaced, is_in_hint) = (rest, true, hint.is_some() || (is_in_hint && first != '*'));
-            continue;
-        }
-        let token = if matches!(first, '\'' | '"' | '`') {
-            let is_name = first == '`' || (first == '"' && quoting.is_ansi);
-            let content;
-            (content, text) = unquote(&text[1..], first, quoting.has_escapes && !is_name);
-            if is_name {
-                Token::quoted(&content)
+            let token = if matches!(first, '\'' | '"' | '`') {
+                let is_name = first == '`' || (first == '"' && quoting.is_ansi);
+                let content;
+                (content, text) = unquote(&text[1..], first, quoting.has_escapes && !is_name);
+                if is_name {
+                    Token::quoted(&content)
+                } else {
+                    Token { class: Class::Text, ..Token::symbol(&string(&content)) }
+                }
             } else {
-                Token { class: Class::Text, ..Token::symbol(&string(&content)) }
-            }
-        } else {
-            let word = text.find(|c| !is_in_word(c)).unwrap_or(text.len());
-            let is_number = text[..word].bytes().all(|byte| byte.is_ascii_digit());
-            let class = [Class::Word, Class::Number].into_iter().nth(is_number.into()).filter(|_| word > 0);
-            let (spelled, rest) = text.split_at(word.max(1));
-            text = rest;
-            Token { class: class.unwrap_or(Class::Other), ..Token::symbol(spelled) }
-        };
-        tokens.push(Token { is_spaced: std::mem::take(&mut is_spaced), ..token });
-    }
-    tokens
+                let word = text.find(|c| !is_in_word(c)).unwrap_or(text.len());
+                let is_number = text[..word].bytes().all(|byte| byte.is_ascii_digit());
+                let class = [Class::Word, Class::Number].into_iter().nth(is_number.into()).filter(|_| word > 0);
+                let (spelled, rest) = text.split_at(word.max(1));
+                text = rest;
+                Token { class: class.unwrap_or(Class::Other), ..Token::symbol(spelled) }
+            };
+            return Some(Token { is_spaced: std::mem::take(&mut is_spaced), ..token });
+        }
+    })
 }
 
 /// The content up to the closing quote, and what follows that.
@@ -154,6 +160,21 @@ impl sqlparser::dialect::Dialect for Lexicon {
 mod tests {
     use super::*;
     use crate::engine::token::spell;
+
+    #[test]
+    fn any_text_reads_back_as_it_is_respelled() {
+        let samples = [r#"/*!50100 a*/ `b``"`.c ('it\'s''x', "d\%") -- e"#, "/*M! x /* y */ #z\n1.5e3, (é, (b))"];
+        crate::fuzz::text(&samples, |text| {
+            for quoting in [Quoting::OURS, Quoting::CATALOG, Quoting { is_ansi: false, has_escapes: true }] {
+                let tokens = read(text, quoting);
+                let _ = (items(&tokens), enclosed(&tokens), table(&tokens, ""));
+                for token in tokens.iter().filter(|token| token.class != Class::Other) {
+                    let again = read(&token.text, Quoting::OURS);
+                    assert_eq!((again.len(), content(&again[0]), name(&again[0])), (1, content(token), name(token)));
+                }
+            }
+        });
+    }
 
     #[test]
     fn any_mode_is_respelled() {

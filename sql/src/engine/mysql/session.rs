@@ -142,17 +142,22 @@ impl MySql {
 pub(super) fn open(address: &Address, label: &str, stop: &Stop) -> Result<Connection> {
     let mut connection = Connection::open(address, stop)?;
     labels::wear(&mut connection, label)?;
-    // Not every user may set these, and not every release has them. The first keeps our statements' text out of the
-    // binlog, and the others let a table of ours get its key after it is made.
+    // Not every user may set these, and not every release has them.
     let wishes: &[_] = match connection.flavor {
-        Flavor::MariaDb => &["binlog_annotate_row_events"],
-        Flavor::MySql => {
-            &["binlog_rows_query_log_events", "sql_generate_invisible_primary_key", "sql_require_primary_key"]
-        }
+        Flavor::MariaDb => &["binlog_annotate_row_events = 0"],
+        Flavor::MySql => &[
+            // Like MariaDB's, it keeps our statements' text out of the binlog.
+            "binlog_rows_query_log_events = 0",
+            // A table of ours gets its key after it is made.
+            "sql_generate_invisible_primary_key = 0",
+            "sql_require_primary_key = 0",
+            // The binlog has that column, and knows the others only by their places after it.
+            "show_gipk_in_create_table_and_information_schema = 1",
+        ],
     };
     for setting in wishes {
         connection
-            .execute(&format!("SET {setting} = 0"))
+            .execute(&format!("SET {setting}"))
             .map(drop)
             .or_else(|error| if error.is_lasting() { Ok(()) } else { Err(error) })?;
     }
@@ -319,6 +324,10 @@ impl Session for MySql {
     /// It silences foreign keys. A table with triggers says that they are inescapable.
     fn act_as_replica(&mut self, silence: bool) -> Result<Option<String>> {
         self.db().execute(format!("SET foreign_key_checks = {}", u8::from(!silence))).map(|_| None)
+    }
+
+    fn require_sight_of_triggers(&mut self) -> Result<()> {
+        if self.flavor() == Flavor::MySql { check::require_sight_of_triggers(self) } else { Ok(()) }
     }
 
     fn indexes_to_set_aside(&mut self, table: &TableName) -> Result<Vec<SetAside>> {

@@ -23,7 +23,7 @@ pub fn column(name: &str, declared: &str, collation: Option<String>) -> Column {
     let is_unsigned = tokens.iter().any(|token| token.is("UNSIGNED"));
     let mut numbers = tokens.iter().filter(|token| token.class == Class::Number).flat_map(|token| token.text.parse());
     let (first, second): (Option<u32>, Option<u32>) = (numbers.next(), numbers.next());
-    let integer = |bits: u32, is_unsigned: bool| match bits + u32::from(is_unsigned) {
+    let integer = |bits: u32, is_unsigned: bool| match bits.saturating_add(is_unsigned.into()) {
         bits @ ..=64 => Kind::Integer { bits: bits as u8 },
         _ => Kind::Decimal { digits: Some((20, 0)) },
     };
@@ -103,7 +103,7 @@ pub(super) fn length(column: &Column) -> Option<u64> {
 /// Whether each value of one column is the same value in the other, and reads alike in the binlog.
 pub fn is_same_or_wider(narrow: &Column, wide: &Column) -> bool {
     let bytes = |column: &Column| match &column.base[..] {
-        "varchar" => length(column).map(|characters| 4 * characters),
+        "varchar" => length(column).map(|characters| characters.saturating_mul(4)),
         "varbinary" => length(column),
         base => capacity(base),
     };

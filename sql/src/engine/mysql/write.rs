@@ -7,9 +7,9 @@ use super::cell::{Spelling, image, is_exactly};
 use super::dialect::key_part;
 use super::pipeline::{Pipeline, Wanted};
 use super::transaction::Effect;
-use crate::Result;
-use crate::data::{Column, quote};
+use crate::data::{Cell, Column, Field, quote};
 use crate::engine::{Dialect, Image, Lookup, Reply, Verb, Write};
+use crate::{Error, ErrorKind, Result};
 use foldhash::HashMap;
 use itertools::Itertools;
 
@@ -30,6 +30,7 @@ pub(super) struct Writing<'a> {
 impl Writing<'_> {
     pub fn run(&mut self) -> Result<()> {
         let (Write { into, verb, .. }, rows) = (*self.write, self.write.row_numbers().collect_vec());
+        self.refuse_nulls(&rows)?;
         match verb {
             Verb::Insert if !rows.is_empty() => {
                 let head = format!("INSERT INTO {} ({}) VALUES ", into.table.quoted(), self.column_list());
@@ -57,6 +58,25 @@ impl Writing<'_> {
                 statements.iter().try_for_each(|(statement, wanted)| self.push(statement.as_bytes(), *wanted))
             }
         }
+    }
+
+    /// Even a strict server may take NULL in a counter or a TIMESTAMP as a request for a value of its own.
+    fn refuse_nulls(&mut self, rows: &[usize]) -> Result<()> {
+        let Write { into, verb, batch, .. } = *self.write;
+        let is_filled = |(at, field): &(usize, &Field)| {
+            let (is_moment, is_counter) = (field.column.base == "timestamp", field.column.base.contains("int"));
+            let may_be_filled = match verb {
+                Verb::Insert | Verb::InsertMissing => is_moment || is_counter,
+                Verb::Update { fields, .. } => is_moment && fields.contains(at),
+                _ => false,
+            };
+            field.column.not_null && may_be_filled && rows.iter().any(|&row| batch.cell(row, *at) == Cell::Null)
+        };
+        let Some((_, field)) = into.fields.iter().enumerate().find(is_filled) else { return Ok(()) };
+        // The caller goes back to a savepoint, which may not have been sent yet.
+        self.pipeline.finish(self.replies)?;
+        Err(Error::new(ErrorKind::Refused, format!("Column '{}' cannot be null", field.column.name))
+            .with_sqlstate("23000"))
     }
 
     fn push(&mut self, statement: &[u8], wanted: Wanted) -> Result<()> {

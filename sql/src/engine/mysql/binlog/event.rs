@@ -1,10 +1,11 @@
 //! The events of both servers. One that is not known to be harmless is an error.
 
-use super::{Gtid, corrupt};
+use super::{Gtid, LARGEST_EVENT, corrupt};
 use crate::data::Operation;
 use crate::engine::mysql::lexer::Quoting;
 use crate::{Error, ErrorKind, Result};
 use jiff::Timestamp;
+use mysql_common::collations::{Collation, CollationId};
 use mysql_common::io::ParseBuf;
 use std::borrow::Cow;
 use std::io::Read;
@@ -18,14 +19,19 @@ const HEARTBEATS: [u8; 2] = [27, 41];
 /// earlier GTIDs, group replication's two, MariaDB's checkpoint, and the start of its encryption.
 const HARMLESS: [u8; 16] = [3, 5, 9, 11, 13, 14, 17, 28, 29, 35, 36, 37, 160, 161, 163, 164];
 
+/// The start of a transaction or a lone statement. On MySQL a BEGIN follows if it is the first.
+#[derive(Clone, Copy, Default)]
+pub struct Begin {
+    pub gtid: Option<Gtid>,
+    pub time: Timestamp,
+    pub has_commit: bool,
+    pub is_xa: bool,
+    /// It only says that an ALTER TABLE has started or failed, as MariaDB does under `binlog_alter_two_phase`.
+    pub is_notice: bool,
+}
+
 pub enum Event<'a> {
-    /// A transaction or a lone statement starts. On MySQL a BEGIN follows if it is the first.
-    Begin {
-        gtid: Option<Gtid>,
-        time: Timestamp,
-        has_commit: bool,
-        is_xa: bool,
-    },
+    Begin(Begin),
     Query(Query<'a>),
     /// Holds what `TableMap` reads.
     Table {
@@ -49,6 +55,7 @@ pub enum Event<'a> {
 
 pub struct Query<'a> {
     pub database: Cow<'a, str>,
+    /// It has U+FFFD for what could not be read.
     pub text: Cow<'a, str>,
     pub quoting: Quoting,
     pub is_strict: bool,
@@ -113,13 +120,9 @@ pub(super) fn parse<'a>(header: &Header, body: &'a [u8], inflated: &'a mut Vec<u
             let gtid = id.map(|(&server, number)| Gtid::MySql { server, number: ParseBuf(number).eat_u64_le() });
             let micros = body.0.get(42..49).filter(|_| header.kind != 42).map(|time| ParseBuf(time).eat_u56_le());
             let time = micros.and_then(|micros| Timestamp::from_microsecond((micros & !(1 << 55)) as i64).ok());
-            Some(Event::Begin { gtid, time: time.unwrap_or_else(second), has_commit: false, is_xa: false })
+            Some(Event::Begin(Begin { gtid, time: time.unwrap_or_else(second), ..Begin::default() }))
         }
-        162 => body.checked_eat_buf(13).map(|mut body| {
-            let (number, domain, flags) = (body.eat_u64_le(), body.eat_u32_le(), body.eat_u8());
-            let gtid = Some(Gtid::MariaDb { domain, server: header.server, number });
-            Event::Begin { gtid, time: second(), has_commit: flags & 1 == 0, is_xa: flags & 64 != 0 }
-        }),
+        162 => mariadb_begin(header.server, second(), body).map(Event::Begin),
         38 => body.checked_eat_u8().map(|is_one_phase| if is_one_phase == 0 { Event::Prepare } else { Event::Commit }),
         26 => {
             return Err(Error::new(
@@ -138,6 +141,25 @@ pub(super) fn parse<'a>(header: &Header, body: &'a [u8], inflated: &'a mut Vec<u
         }
     };
     event.ok_or_else(corrupt)
+}
+
+fn mariadb_begin(server: u32, time: Timestamp, mut body: ParseBuf<'_>) -> Option<Begin> {
+    const STANDALONE: u8 = 1;
+    const HAS_COMMIT_ID: u8 = 2;
+    const XA_PREPARED: u8 = 64;
+    const XA_DECIDED: u8 = 128;
+    const ALTER_STARTED_OR_FAILED: u8 = 2 | 8;
+    let (number, domain, flags) = (body.checked_eat_u64_le()?, body.checked_eat_u32_le()?, body.checked_eat_u8()?);
+    // An XA transaction has its id in this place.
+    let more =
+        body.0.get(if flags & HAS_COMMIT_ID == 0 { 0 } else { 8 }).filter(|_| flags & (XA_PREPARED | XA_DECIDED) == 0);
+    Some(Begin {
+        gtid: Some(Gtid::MariaDb { domain, server, number }),
+        time,
+        has_commit: flags & STANDALONE == 0,
+        is_xa: flags & XA_PREPARED != 0,
+        is_notice: more.is_some_and(|more| more & ALTER_STARTED_OR_FAILED != 0),
+    })
 }
 
 /// With the event's flags.
@@ -168,8 +190,9 @@ fn rows<'a>(kind: u8, mut body: ParseBuf<'a>, inflated: &'a mut Vec<u8>) -> Opti
 /// Appends what MariaDB has compressed, and gives the whole.
 fn inflate<'a>(mut body: ParseBuf<'_>, inflated: &'a mut Vec<u8>) -> Option<&'a [u8]> {
     let length_bytes = body.checked_eat_u8()? & 7;
-    body.checked_eat(length_bytes.into())?;
-    flate2::read::ZlibDecoder::new(body.0).read_to_end(inflated).ok().map(|_| &inflated[..])
+    let length = body.checked_eat(length_bytes.into())?.iter().fold(0, |length, &byte| length << 8 | u64::from(byte));
+    let mut content = flate2::read::ZlibDecoder::new(body.0).take(length.min(LARGEST_EVENT as u64) + 1);
+    (content.read_to_end(inflated).ok()? as u64 == length).then_some(inflated)
 }
 
 fn query<'a>(kind: u8, mut body: ParseBuf<'a>, inflated: &'a mut Vec<u8>) -> Option<Query<'a>> {
@@ -178,20 +201,44 @@ fn query<'a>(kind: u8, mut body: ParseBuf<'a>, inflated: &'a mut Vec<u8>) -> Opt
     const STRICT: u64 = 3 << 21;
     let mut head = body.checked_eat_buf(if kind == 18 { 26 } else { 13 })?;
     let (_, database_bytes, _, status_bytes) = (head.eat_u64_le(), head.eat_u8(), head.eat_u16_le(), head.eat_u16_le());
-    let mode = match body.checked_eat(status_bytes.into())? {
-        [0, _, _, _, _, 1, mode @ ..] | [1, mode @ ..] => u64::from_le_bytes(*mode.first_chunk()?),
-        _ => 0,
-    };
+    let (mode, collation) = settings(body.checked_eat_buf(status_bytes.into())?)?;
     let (_, database) = body.checked_eat(usize::from(database_bytes) + 1)?.split_last()?;
     inflated.clear();
     let text = if kind == 165 { inflate(body, inflated)? } else { body.0 };
     Some(Query {
         database: String::from_utf8_lossy(database),
-        // A client that does not write UTF-8 most likely writes Latin-1.
-        text: str::from_utf8(text).map_or_else(|_| text.iter().copied().map(char::from).collect(), Cow::from),
+        text: decoded(text, collation),
         quoting: Quoting { is_ansi: mode & ANSI_QUOTES != 0, has_escapes: mode & NO_BACKSLASH_ESCAPES == 0 },
         is_strict: mode & STRICT != 0,
     })
+}
+
+/// The session's `sql_mode` and the collation that its client writes in. Both come before any code that is not here.
+fn settings(mut status: ParseBuf<'_>) -> Option<(u64, u16)> {
+    let mut mode = 0;
+    loop {
+        match status.checked_eat_u8() {
+            Some(0 | 3) => drop(status.checked_eat(4)?),
+            Some(1) => mode = status.checked_eat_u64_le()?,
+            Some(6) => drop(status.checked_eat_u8_str()?),
+            Some(4) => return Some((mode, status.checked_eat_u16_le()?)),
+            _ => return Some((mode, 0)),
+        }
+    }
+}
+
+fn decoded(text: &[u8], collation: u16) -> Cow<'_, str> {
+    let (id, utf8) = (CollationId::from(collation), str::from_utf8(text));
+    let collation = Collation::resolve(id);
+    // Those that are not known are MariaDB's newer ones.
+    if text.is_ascii() || id == CollationId::UNKNOWN_COLLATION_ID || collation.charset().starts_with("utf8") {
+        return String::from_utf8_lossy(text);
+    }
+    // The server writes some statements anew, in UTF-8, and still names the client's character set.
+    let is_latin = collation.charset() == "latin1" && utf8.is_err();
+    let character =
+        |&byte: &u8| if byte < 0x80 || (is_latin && byte >= 0xa0) { byte.into() } else { char::REPLACEMENT_CHARACTER };
+    text.iter().map(character).collect()
 }
 
 /// The compressed events of a transaction follow a list of fields, which a 0 ends.

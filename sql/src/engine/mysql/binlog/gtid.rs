@@ -41,7 +41,7 @@ impl Gtids {
         match gtid {
             Gtid::MariaDb { domain, server, number } => drop(self.domains.insert(domain, (server, number))),
             Gtid::MySql { server, number } => match self.servers.iter_mut().find(|(known, _)| *known == server) {
-                Some((_, last)) if number <= *last + 1 => *last = number.max(*last),
+                Some((_, last)) if number <= last.saturating_add(1) => *last = number.max(*last),
                 None if number == 1 => self.servers.push((server, 1)),
                 _ => return false,
             },
@@ -56,7 +56,7 @@ impl Gtids {
     /// As COM_BINLOG_DUMP_GTID has them: for each server one interval, without its end.
     pub(super) fn encoded(&self) -> Vec<u8> {
         let interval = |(server, last): &([u8; 16], u64)| {
-            [&server[..], [1, 1, last + 1].map(u64::to_le_bytes).as_flattened()].concat()
+            [&server[..], [1, 1, last.saturating_add(1)].map(u64::to_le_bytes).as_flattened()].concat()
         };
         (self.servers.len() as u64).to_le_bytes().into_iter().chain(self.servers.iter().flat_map(interval)).collect()
     }

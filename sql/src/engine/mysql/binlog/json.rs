@@ -2,17 +2,35 @@
 
 use super::value::{clock, date_and_clock, decimal, fraction};
 use base64::Engine;
-use mysql_common::binlog::jsonb::{Array, ComplexValue, Object, OpaqueValue, StorageFormat, Value};
+use mysql_common::binlog::jsonb::{Array, ComplexValue, Object, StorageFormat, Value};
 use mysql_common::constants::ColumnType;
 use mysql_common::io::ParseBuf;
 use std::io::Write;
 
-pub(super) fn write(stored: &[u8], text: &mut Vec<u8>) -> Option<()> {
-    // A lax server stores nothing for a NULL in a column that must have a value.
-    print(&if stored.is_empty() { Value::Null } else { ParseBuf(stored).parse(()).ok()? }, text)
+/// The server's own limit.
+const DEEPEST: usize = 100;
+
+/// Damaged offsets can nest without end, or have many members share one value.
+struct Allowance {
+    depth: usize,
+    /// The stored bytes that are not yet accounted for.
+    bytes: usize,
 }
 
-fn print(value: &Value<'_>, text: &mut Vec<u8>) -> Option<()> {
+impl Allowance {
+    fn spend<'a>(&mut self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        self.bytes = self.bytes.checked_sub(1 + bytes.len())?;
+        Some(bytes)
+    }
+}
+
+pub(super) fn write(stored: &[u8], text: &mut Vec<u8>) -> Option<()> {
+    // A lax server stores nothing for a NULL in a column that must have a value.
+    let value = if stored.is_empty() { Value::Null } else { ParseBuf(stored).parse(()).ok()? };
+    print(&value, &mut Allowance { depth: DEEPEST, bytes: stored.len() }, text)
+}
+
+fn print(value: &Value<'_>, left: &mut Allowance, text: &mut Vec<u8>) -> Option<()> {
     match value {
         Value::Null => write!(text, "null").ok(),
         Value::Bool(value) => write!(text, "{value}").ok(),
@@ -23,13 +41,17 @@ fn print(value: &Value<'_>, text: &mut Vec<u8>) -> Option<()> {
         Value::I64(number) => write!(text, "{number}").ok(),
         Value::U64(number) => write!(text, "{number}").ok(),
         Value::F64(number) => write!(text, "{}", double(*number)).ok(),
-        Value::String(string) => serde_json::to_writer(text, &string.str()).ok(),
-        Value::SmallArray(array) => print_array(array, text),
-        Value::LargeArray(array) => print_array(array, text),
-        Value::SmallObject(object) => print_object(object, text),
-        Value::LargeObject(object) => print_object(object, text),
-        Value::Opaque(opaque) => print_opaque(opaque, text),
+        Value::String(string) => print_string(left.spend(string.str_raw())?, text),
+        Value::SmallArray(array) => print_array(array, left, text),
+        Value::LargeArray(array) => print_array(array, left, text),
+        Value::SmallObject(object) => print_object(object, left, text),
+        Value::LargeObject(object) => print_object(object, left, text),
+        Value::Opaque(opaque) => print_opaque(opaque.value_type(), left.spend(opaque.data_raw())?, text),
     }
+}
+
+fn print_string(string: &[u8], text: &mut Vec<u8>) -> Option<()> {
+    serde_json::to_writer(text, str::from_utf8(string).ok()?).ok()
 }
 
 fn double(number: f64) -> String {
@@ -41,31 +63,44 @@ fn double(number: f64) -> String {
     }
 }
 
-fn print_array<T: StorageFormat>(array: &ComplexValue<'_, T, Array>, text: &mut Vec<u8>) -> Option<()> {
+fn print_array<T: StorageFormat>(
+    array: &ComplexValue<'_, T, Array>,
+    left: &mut Allowance,
+    text: &mut Vec<u8>,
+) -> Option<()> {
+    left.depth = left.depth.checked_sub(1)?;
     text.push(b'[');
     for (nth, element) in array.iter().enumerate() {
         text.extend(b", ".iter().filter(|_| nth > 0));
-        print(&element.ok()?, text)?;
+        left.spend(&[])?;
+        print(&element.ok()?, left, text)?;
     }
+    left.depth += 1;
     write!(text, "]").ok()
 }
 
-fn print_object<T: StorageFormat>(object: &ComplexValue<'_, T, Object>, text: &mut Vec<u8>) -> Option<()> {
+fn print_object<T: StorageFormat>(
+    object: &ComplexValue<'_, T, Object>,
+    left: &mut Allowance,
+    text: &mut Vec<u8>,
+) -> Option<()> {
+    left.depth = left.depth.checked_sub(1)?;
     text.push(b'{');
     for (nth, member) in object.iter().enumerate() {
         let (key, value) = member.ok()?;
         text.extend(b", ".iter().filter(|_| nth > 0));
-        serde_json::to_writer(&mut *text, &key.value()).ok()?;
+        print_string(left.spend(key.value_raw())?, text)?;
         text.extend_from_slice(b": ");
-        print(&value, text)?;
+        print(&value, left, text)?;
     }
+    left.depth += 1;
     write!(text, "}}").ok()
 }
 
 /// A value of an SQL type that JSON does not have.
-fn print_opaque(opaque: &OpaqueValue<'_>, text: &mut Vec<u8>) -> Option<()> {
+fn print_opaque(kind: ColumnType, bytes: &[u8], text: &mut Vec<u8>) -> Option<()> {
     use ColumnType::*;
-    let (kind, bytes) = (opaque.value_type(), opaque.data_raw());
+
     if let (MYSQL_TYPE_NEWDECIMAL, [precision, scale, digits @ ..]) = (kind, bytes) {
         return decimal(digits, (*precision).into(), (*scale).into(), text);
     }

@@ -2,16 +2,20 @@
 //!
 //! A *place* is a file's number and an offset in it, as one number that grows.
 
+mod decoder;
 mod event;
 mod gtid;
 mod json;
 mod stream;
 mod table;
+#[cfg(test)]
+mod tests;
 mod value;
 
-pub use event::{Event, Query, Rows};
+pub use decoder::FileStamp;
+pub use event::{Begin, Event, Query, Rows};
 pub use gtid::{Gtid, Gtids};
-pub use stream::{FileStamp, Start, Stream};
+pub use stream::{Start, Stream};
 pub use table::TableMap;
 pub use value::Format;
 
@@ -20,10 +24,12 @@ use crate::engine::Session;
 use crate::{Error, Result};
 
 const OFFSET_BITS: u32 = 40;
+/// The most that `max_allowed_packet` can be. It bounds what a compressed event may grow to.
+const LARGEST_EVENT: usize = 1 << 30;
 
 pub(super) fn place_of(file: &str, offset: u64) -> Result<u64> {
     let number = file.rsplit('.').next().and_then(|number| number.parse::<u64>().ok());
-    let number = number.filter(|number| number >> (63 - OFFSET_BITS) == 0);
+    let number = number.filter(|number| number >> (63 - OFFSET_BITS) == 0 && offset >> OFFSET_BITS == 0);
     Ok(number.ok_or_else(|| Error::unexpected(format_args!("number of the binlog {file}")))? << OFFSET_BITS | offset)
 }
 

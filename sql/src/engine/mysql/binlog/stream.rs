@@ -1,14 +1,13 @@
-//! Asks for the binlog, checks each event, and keeps track of the place.
+//! Asks for the binlog, and receives it.
 
-use super::event::{self, Event, Header};
-use super::{Gtids, OFFSET_BITS, Status, corrupt, parts, place_of};
+use super::decoder::{Decoder, FileStamp};
+use super::{Event, Gtids, Status, parts};
 use crate::engine::mysql::connection::Connection;
 use crate::engine::mysql::errors::server_error;
 use crate::engine::mysql::{Address, Flavor, session};
 use crate::engine::net::lost;
 use crate::{Result, Stop};
-use serde::{Deserialize, Serialize};
-use std::io::{Cursor, Read};
+
 use std::time::Duration;
 
 const DUMP: u8 = 18;
@@ -22,26 +21,11 @@ pub enum Start<'a> {
     After(&'a Gtids),
 }
 
-/// Tells a binlog file from any other with its number.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct FileStamp {
-    pub server: u32,
-    created: u32,
-}
-
 pub struct Stream {
     connection: Connection,
-    /// Where the last event ends.
-    pub place: u64,
-    /// That of the file which `place` is in. `None` between two files.
-    pub file: Option<FileStamp>,
-    has_checksums: bool,
+    decoder: Decoder,
     /// How long it has waited since the server last sent anything.
     silence: Duration,
-    /// The rest of a compressed transaction.
-    payload: Option<Box<dyn Read>>,
-    event: Vec<u8>,
-    inflated: Vec<u8>,
 }
 
 impl Stream {
@@ -79,10 +63,8 @@ impl Stream {
             }
         };
         connection.command(command, &request)?;
-        let (event, inflated, silence) = (Vec::new(), Vec::new(), Duration::ZERO);
-        let mut stream =
-            Self { connection, place: 0, file: None, has_checksums, silence, payload: None, event, inflated };
-        while stream.file.is_none() {
+        let mut stream = Self { connection, decoder: Decoder::new(has_checksums), silence: Duration::ZERO };
+        while stream.file().is_none() {
             if let Some((_, Event::End)) = stream.next(HEARTBEAT)? {
                 return Err(lost("the server ended the stream"));
             }
@@ -90,11 +72,20 @@ impl Stream {
         Ok(stream)
     }
 
+    /// Where the last event ends.
+    pub fn place(&self) -> u64 {
+        self.decoder.place
+    }
+
+    /// That of the file which `place` is in. `None` between two files.
+    pub fn file(&self) -> Option<FileStamp> {
+        self.decoder.file
+    }
+
     /// The next event and the place where it starts. `None` if none comes in time.
     pub fn next(&mut self, wait: Duration) -> Result<Option<(u64, Event<'_>)>> {
-        if self.unpack()? {
-            let (header, body) = Header::split(&self.event)?;
-            return Ok(Some((self.place, event::parse(&header, body, &mut self.inflated)?)));
+        if self.decoder.unpack()? {
+            return self.decoder.unpacked().map(Some);
         }
         if !self.connection.socket.has_message() {
             if !self.connection.socket.await_message(wait)? {
@@ -103,52 +94,10 @@ impl Stream {
             }
             self.silence = Duration::ZERO;
         }
-        let mut bytes = match self.connection.packet()? {
-            [0, event @ ..] => event,
-            [0xff, error @ ..] => return Err(server_error(error)),
-            _ => return Ok(Some((self.place, Event::End))),
-        };
-        let (header, body) = Header::split(bytes)?;
-        if header.kind == event::FORMAT {
-            // Its last byte but four names the file's checksum. The server changes it after it has made that.
-            self.has_checksums = body.len().checked_sub(5).is_some_and(|at| body[at] == 1);
-            self.file = Some(FileStamp { server: header.server, created: header.time });
-            return Ok(Some((self.place, Event::Other)));
+        match self.connection.packet()? {
+            [0, event @ ..] => self.decoder.take(event).map(Some),
+            [0xff, error @ ..] => Err(server_error(error)),
+            _ => Ok(Some((self.decoder.place, Event::End))),
         }
-        if self.has_checksums {
-            let (rest, sum) = bytes.split_last_chunk().ok_or_else(corrupt)?;
-            bytes = Some(rest).filter(|rest| crc32fast::hash(rest) == u32::from_le_bytes(*sum)).ok_or_else(corrupt)?;
-        }
-        let (_, body) = Header::split(bytes)?;
-        if header.kind == event::ROTATE {
-            let (offset, name) = body.split_first_chunk().ok_or_else(corrupt)?;
-            (self.place, self.file) = (place_of(&String::from_utf8_lossy(name), u64::from_le_bytes(*offset))?, None);
-            return Ok(Some((self.place, Event::Other)));
-        }
-        if header.is_in_the_file() {
-            // An event gives only the lower 32 bits of its end.
-            let (number, offset) = parts(self.place);
-            self.place = number << OFFSET_BITS | (offset + u64::from(header.end.wrapping_sub(offset as u32)));
-        }
-        let start = self.place.saturating_sub(header.size.into());
-        if header.kind == event::PAYLOAD {
-            let compressed = Cursor::new(event::payload(body).ok_or_else(corrupt)?.to_vec());
-            self.payload = Some(Box::new(zstd::Decoder::with_buffer(compressed).map_err(|_| corrupt())?));
-            return Ok(Some((start, Event::Other)));
-        }
-        Ok(Some((start, event::parse(&header, body, &mut self.inflated)?)))
-    }
-
-    /// Reads the next event of a compressed transaction, and tells whether there was one.
-    fn unpack(&mut self) -> Result<bool> {
-        let Some(payload) = &mut self.payload else { return Ok(false) };
-        self.event.clear();
-        if payload.take(event::HEADER as u64).read_to_end(&mut self.event).map_err(|_| corrupt())? == 0 {
-            self.payload = None;
-            return Ok(false);
-        }
-        let size = Header::split(&self.event)?.0.size as usize;
-        self.event.resize(size.max(event::HEADER), 0);
-        payload.read_exact(&mut self.event[event::HEADER..]).map(|()| true).map_err(|_| corrupt())
     }
 }

@@ -1,7 +1,7 @@
 //! A table as the binlog describes it, and the rows that follow.
 
 use super::value::{Format, Storage};
-use super::{Rows, corrupt};
+use super::{LARGEST_EVENT, Rows, corrupt};
 use crate::Result;
 use crate::data::{Batch, Cell, Operation, TableName};
 use mysql_common::io::ParseBuf;
@@ -51,7 +51,14 @@ impl TableMap {
             let first = body.checked_eat(width.div_ceil(8))?;
             let second = if rows.operation == Operation::Update { body.checked_eat(first.len())? } else { first };
             let sides = [first, second].map(|present| (present, (0..width).filter(|&at| has(present, at)).count()));
-            for (present, count) in sides.into_iter().cycle() {
+            // Images without a column take no bytes, so the rest would never be used up.
+            if sides.iter().all(|(_, count)| *count == 0) && !body.is_empty() {
+                return None;
+            }
+            for (side, (present, count)) in sides.into_iter().enumerate().cycle() {
+                if images.size() > LARGEST_EVENT {
+                    return None;
+                }
                 let (nulls, mut nth) = (body.checked_eat(count.div_ceil(8))?, 0);
                 for (at, &storage) in columns.iter().enumerate() {
                     let is_null = has(present, at).then(|| has(nulls, nth));
@@ -64,7 +71,7 @@ impl TableMap {
                         _ => images.push(Cell::Unsent),
                     }
                 }
-                if body.is_empty() && (rows.operation != Operation::Update || images.len().is_multiple_of(2)) {
+                if body.is_empty() && (rows.operation != Operation::Update || side == 1) {
                     break;
                 }
             }

@@ -34,7 +34,7 @@ impl Storage {
     pub fn read(code: u8, details: &mut ParseBuf<'_>) -> Option<Self> {
         let mut next = || details.checked_eat_u8().map(usize::from);
         let string = |longest: usize| Self::String(1 + usize::from(longest > 255));
-        Some(match code {
+        let storage = match code {
             1 => Self::Integer(1),
             2 => Self::Integer(2),
             9 => Self::Integer(3),
@@ -58,7 +58,18 @@ impl Storage {
                 (upper, lower) => string((!upper & 0x30) << 4 | lower),
             },
             _ => return None,
-        })
+        };
+        Some(storage).filter(Self::is_possible)
+    }
+
+    fn is_possible(&self) -> bool {
+        match *self {
+            Self::Float(length) => length == 4 || length == 8,
+            Self::Bit(length) | Self::Enum(length) | Self::Set(length) => length <= 8,
+            Self::Time(digits) | Self::DateTime(digits) | Self::Timestamp(digits) => digits <= 6,
+            Self::String(prefix) | Self::Json(prefix) => prefix <= 4,
+            Self::Integer(_) | Self::Decimal { .. } | Self::Year | Self::Date => true,
+        }
     }
 
     #[inline]
@@ -111,7 +122,7 @@ impl Format {
                 Self::Number { is_unsigned: base.ends_with("unsigned") }
             }
             (Kind::Temporal { .. }, _) => Self::Moment,
-            (_, "binary") => Self::String { fixed: types::length(&column)? as usize },
+            (_, "binary") => Self::String { fixed: u8::try_from(types::length(&column)?).ok()?.into() },
             (Kind::Text { .. } | Kind::Bytes, _) | (_, "json") => Self::String { fixed: 0 },
             (_, "uuid") => Self::Uuid,
             (_, "inet4") => Self::Address { bytes: 4 },
