@@ -7,7 +7,7 @@ use capply_sql::control::registration::{self, Registration, State};
 use capply_sql::control::shape::{INTENTSEQ, Logging, Shape};
 use capply_sql::control::{Part, Schema, foreign, is_ours, readers, signal};
 use capply_sql::data::{Position, Table, TableName, Value, shorten};
-use capply_sql::engine::{Session, Sql};
+use capply_sql::engine::{Dialect, Session, Sql};
 use capply_sql::{Code, Error, Result, Server, sql};
 use foldhash::HashSet;
 
@@ -300,7 +300,7 @@ impl<'a> Registrar<'a> {
             let [had, wanted] =
                 [kept, &source].map(|source| source.shape.cd_columns(&request.table, &source.prefix, dialect));
             if wanted.len() > dialect.capabilities().columns {
-                return Err(too_wide(&source.table));
+                return Err(too_wide(&source.table, dialect));
             }
             let added = wanted.iter().filter(|column| !had.contains(column));
             statements.extend(added.map(|column| dialect.add_column(&source.cd_table, column, &Value::Null).into()));
@@ -336,7 +336,7 @@ impl<'a> Registrar<'a> {
             id,
             table: table.name.clone(),
             cd_table,
-            prefix: shape.free_prefix().ok_or_else(|| too_wide(&table.name))?,
+            prefix: shape.free_prefix().ok_or_else(|| too_wide(&table.name, dialect))?,
             state: State::Inactive,
             oldest: None,
             newest: None,
@@ -353,7 +353,7 @@ impl<'a> Registrar<'a> {
             ..Table::default()
         };
         if cd.columns.len() > dialect.capabilities().columns {
-            return Err(too_wide(&table.name));
+            return Err(too_wide(&table.name, dialect));
         }
         let attachment = self.method.attach(self.db, &source, table)?;
         let mut statements = old.map(|old| self.forget(old)).transpose()?.unwrap_or_default();
@@ -398,6 +398,10 @@ fn wanted_shape(request: &Request, old: Option<&Registration>) -> Result<Shape> 
     Shape::renewed(old.map(|old| &old.shape), table, request.columns.as_deref(), request.logging)
 }
 
-fn too_wide(table: &TableName) -> Error {
-    Error::setup(format!("{table} has too many columns for a CD table"), "register fewer, with --columns")
+fn too_wide(table: &TableName, dialect: &dyn Dialect) -> Error {
+    let most = dialect.capabilities().columns;
+    Error::setup(
+        format!("{table} has too many columns for a CD table, which can have {most} in all"),
+        "register fewer, with --columns",
+    )
 }

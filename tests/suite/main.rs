@@ -34,6 +34,7 @@ mod history;
 mod ibm_capture;
 mod installation;
 mod lanes;
+mod limits;
 mod load_handoff;
 mod manual;
 mod member_changes;
@@ -122,6 +123,7 @@ fn main() -> ExitCode {
         changes_and_choices::add,
         conflicts::add,
         lanes::add,
+        limits::add,
         shared_targets::add,
         file_targets::add,
         statements::add,

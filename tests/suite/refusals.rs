@@ -23,7 +23,7 @@ pub fn add(suite: &mut Suite) {
     suite.add(SAME_ENGINE, table_onto_itself);
     suite.add(SAME_ENGINE, two_sources_into_one_table);
     suite.add(ALL, target_lacks_a_column);
-    suite.add(SAME_ENGINE, table_too_wide_for_its_cd_table);
+
     suite.add(PG_TO_PG.with_source_settings(&["wal_level = replica"]), log_is_not_logical);
     suite.add(PG_TO_PG.with_source_settings(&["max_replication_slots = 1"]), no_slot_is_free);
     suite.add_each(FROM_PG, table_cannot_be_captured, UNFIT_TABLES);
@@ -128,12 +128,6 @@ fn target_lacks_a_column(rig: &mut Rig) {
     rig.create_set();
     rig.cli.fails("member add S1 orders", &["orders", "amount"]);
     assert_eq!(rig.target.count("ibmsnap_subs_membr"), 0);
-}
-
-fn table_too_wide_for_its_cd_table(rig: &mut Rig) {
-    let columns: Vec<_> = (0..rig.source.pick4(1600, 2000, 1012, 1017)).map(|at| format!("c{at} smallint")).collect();
-    rig.source.run(&format!("CREATE TABLE wide({})", columns.join(", ")));
-    assert_refused(rig, "register SRC wide", &["wide", "columns"]);
 }
 
 fn log_is_not_logical(rig: &mut Rig) {
