@@ -8,11 +8,11 @@ mod history;
 mod mend;
 mod room;
 mod source;
+mod streams;
 
 use crate::attempt::{Attempt, Memory};
-use crate::feed::{self, Piece};
 use crate::member::{Members, refuse_rows};
-use crate::pipe::{first_cause, pipe};
+use crate::pipe::first_cause;
 use crate::plan::Method;
 use crate::schedule::LoadProgress;
 use crate::statements::{self, Bracket, Counts};
@@ -391,74 +391,5 @@ impl<'a> Loader<'a> {
         let is_captured = |place: &usize| self.members.list[*place].definition.is_captured();
         let starting = members.filter(|place| is_captured(place)).count() - self.replayed.len();
         starting == (0..self.members.list.len()).filter(is_captured).count()
-    }
-
-    /// All that there is to copy, and the members that are large enough to have been split.
-    fn slices(&mut self, source: &mut dyn Session) -> Result<(Vec<Slice>, Vec<usize>)> {
-        let (mut slices, mut large) = (Vec::new(), Vec::new());
-        for &member in &self.copied {
-            let mut size = source.size(self.members.list[member].table())?;
-            size.slices.retain(|_| !self.members.list[member].definition.kind.is_aggregate());
-            self.rows_expected += size.rows;
-            if self.mended.contains(&member) {
-                continue;
-            }
-            large.extend((!size.slices.is_empty()).then_some(member));
-            let conditions = if size.slices.is_empty() { vec!["1 = 1".to_owned()] } else { size.slices };
-            slices.extend(conditions.into_iter().map(|condition| Slice { member, condition }));
-        }
-        Ok((slices, large))
-    }
-
-    /// Copies slices until none is left, committing each.
-    fn stream(
-        &self,
-        slices: &Mutex<impl Iterator<Item = Slice>>,
-        invitation: &str,
-        label: &str,
-        position: Checkpoint,
-    ) -> Result<()> {
-        let attempt = self.attempt;
-        let mut source = attempt.source.connect_as(label, &attempt.stop)?;
-        source.execute_all(source.dialect().use_own_names())?;
-        source.join_load(invitation, &self.source_tables())?;
-        let db = attempt.connect_to_write()?;
-        let mut target = self.target(db, position);
-        let next = || slices.lock().expect("no stream panics").next();
-        while let Some(slice) = next() {
-            self.copy(&mut *source, &mut target, &[slice], attempt.target.dialect().capabilities().bounded_log)?;
-            target.move_to(position)?;
-            failpoint("load.before_rows_commit");
-            target.commit(Vec::new())?;
-            failpoint("load.after_rows_commit");
-        }
-        Ok(())
-    }
-
-    fn copy(
-        &self,
-        source: &mut dyn Session,
-        target: &mut Target<'_>,
-        slices: &[Slice],
-        commits_pieces: bool,
-    ) -> Result<()> {
-        let read = |send: &mut dyn FnMut(Piece) -> Result<()>| {
-            slices
-                .iter()
-                .try_for_each(|slice| feed::table::read(source, self.members, slice.member, &slice.condition, send))
-        };
-        pipe(&self.attempt.stop, read, |piece| {
-            if commits_pieces {
-                target.commit_rows(&piece, &piece.changes).inspect(|()| failpoint("load.after_rows_commit"))
-            } else {
-                target.write_rows(&piece, &piece.changes)
-            }?;
-            piece
-                .changes
-                .first()
-                .into_iter()
-                .for_each(|first| self.count(first.member, piece.batches[first.member].len() as u64));
-            Ok(())
-        })
     }
 }

@@ -15,6 +15,7 @@ mod records;
 mod scope;
 mod selection;
 mod set;
+mod sources;
 mod stamp;
 pub mod topology;
 mod view;
@@ -25,7 +26,8 @@ pub use origin::Origin;
 pub use projection::{Stretch, Trailer};
 pub use records::{decode_cell, encode_value};
 pub use selection::{Selection, first_uncovered, stands_for};
-pub use set::{Members, refuse_rows, refuse_same_table, select_all, select_registered};
+pub use set::{Members, refuse_rows, refuse_same_table};
+pub use sources::{select_all, select_registered};
 pub use stamp::{Moment, Values};
 pub use topology::Feeders;
 
