@@ -7,7 +7,6 @@ use crate::target::Target;
 use capply_sql::control::progress::Checkpoint;
 use capply_sql::engine::Session;
 use capply_sql::{Result, failpoint};
-use itertools::Itertools;
 use std::sync::Mutex;
 
 impl Loader<'_> {

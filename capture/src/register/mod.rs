@@ -8,7 +8,7 @@ use capply_sql::control::registration::{self, Registration};
 use capply_sql::control::shape::Logging;
 use capply_sql::control::{Part, Schema, readers, signal};
 use capply_sql::data::{Table, TableName};
-use capply_sql::engine::{Dialect, Session, Sql};
+use capply_sql::engine::{Session, Sql};
 use capply_sql::{Code, Error, Result, Server, sql};
 use foldhash::HashSet;
 

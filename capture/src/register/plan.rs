@@ -2,13 +2,13 @@
 
 use super::{Planned, Registrar, Request};
 use crate::ibm;
-use crate::log::{self, Method, Verdict};
+use crate::log::{self, Verdict};
 use crate::schema::examine;
 use capply_sql::control::registration::{Registration, State};
 use capply_sql::control::shape::{INTENTSEQ, Logging, Shape};
 use capply_sql::control::{foreign, is_ours, readers, signal};
 use capply_sql::data::{Position, Table, TableName, Value, shorten};
-use capply_sql::engine::{Dialect, Session, Sql};
+use capply_sql::engine::{Dialect, Sql};
 use capply_sql::{Error, Result};
 use foldhash::HashSet;
 
