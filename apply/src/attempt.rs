@@ -96,6 +96,8 @@ struct Opened {
     members: Vec<Member>,
     /// The log offset at which a member has more of a change to follow.
     change_due: Option<u64>,
+    /// That of the registrations which the members have followed.
+    generation: i64,
 }
 
 impl<'a> Attempt<'a> {
@@ -158,7 +160,7 @@ impl<'a> Attempt<'a> {
         if followed.has_reworded {
             return Err(Error::stale("a member has followed a change"));
         }
-        opened.change_due = followed.due;
+        (opened.change_due, opened.generation) = (followed.due, followed.generation);
         let (reverse, settler_stop) = (control.with(|db| settle::reverse_of(db, self.set))?, self.stop.child());
         let (reporter, is_over, waker) = (Reporter::new(&self), AtomicBool::new(false), std::thread::current());
         let (schema, defined) = (Schema::asn(self.control.dialect()), outline(&opened.members));
@@ -238,11 +240,11 @@ impl<'a> Attempt<'a> {
             return Err(Error::stale("the set was altered"));
         }
         let members = control.with(|db| subscription::members_with_columns(db, &schema, id))?;
-        Ok(Opened { source, target, fence, members, change_due: None })
+        Ok(Opened { source, target, fence, members, change_due: None, generation: 0 })
     }
 
     fn work(&self, opened: Opened, memory: &mut Memory, reporter: &Reporter<'_>) -> Result<()> {
-        let (Opened { mut source, mut target, fence, mut members, change_due }, set) = (opened, self.set);
+        let (Opened { mut source, mut target, fence, mut members, change_due, generation }, set) = (opened, self.set);
         let is_to_end = self.options.once || set.activation == Activation::Once || !set.timing.is_continuous();
         let schema = &self.schema;
         if let Some(member) = members.iter().find(|member| member.is_awaited()) {
@@ -264,6 +266,9 @@ impl<'a> Attempt<'a> {
             }
         }
         let mut registrations = Registrations::read(&mut *source, schema)?;
+        if registrations.generation() != generation {
+            return Err(Error::stale("Capture has followed a change meanwhile"));
+        }
         let last_changes = last_changes(&mut registrations, &members, &copies, position.position);
         members.retain(|member| last_changes.is_none() || member.state != MemberState::New);
         let members = self.compile((&mut *source, &registrations), &mut *target, members, &copies)?;

@@ -118,6 +118,9 @@ impl<'a> Cycles<'a> {
                 return Ok(());
             }
         }
+        #[cfg(feature = "failpoints")]
+        let (changes, planned) =
+            crate::sabotage::meddle(target, members, piece, changes)?.map_or((changes, planned), |left| (left, None));
         if let Some(sieve) = &self.sieve {
             sieve.prepare(target, changes)?;
         }

@@ -18,6 +18,8 @@ mod refresh;
 mod report;
 mod retry;
 mod run;
+#[cfg(feature = "failpoints")]
+mod sabotage;
 mod schedule;
 mod script;
 mod spread;

@@ -15,5 +15,5 @@ mod writer;
 
 pub use log::Backlog;
 pub use register::{Registered, Registrar, Request, capture_schemas};
-pub use restart::backlog;
+pub use restart::{backlog, check_log};
 pub use run::{Options, run};

@@ -39,6 +39,10 @@ impl Restart {
         Durable(self.resume)
     }
 
+    fn is_out_of_reach(&self, origin: Option<u64>) -> bool {
+        origin.is_none_or(|origin| origin > self.resume)
+    }
+
     /// The statement that stores `next`, touching no row if another Capture has written since this one.
     pub fn advance(&self, schema: &Schema, next: &mut Self) -> Sql {
         next.written = now().max(self.written + SignedDuration::from_micros(1));
@@ -105,6 +109,23 @@ pub fn backlog(server: &Server, db: &mut dyn Session, schema: &Schema) -> Result
     }
 }
 
+/// Fails if the log that Capture needs is gone, whether or not Capture has noticed.
+pub fn check_log(server: &Server, db: &mut dyn Session, schema: &Schema) -> Result<()> {
+    // The origin follows the stored position, so it is read first.
+    let origin = method_for(server, db, schema, false)?.origin(db)?;
+    let is_lost = Restart::read(db, schema)?.is_some_and(|stored| stored.is_out_of_reach(origin));
+    if is_lost { Err(lost_log(server, schema, LOG_IS_GONE)) } else { Ok(()) }
+}
+
+pub const LOG_IS_GONE: &str = "its slot or staged rows were dropped, replaced or outgrown";
+
+pub fn lost_log(Server { name, .. }: &Server, schema: &Schema, how: &str) -> Error {
+    Error::gap(
+        format_args!("{name} no longer has the log that Capture needs: {how}"),
+        format!("run `capply capture {name}{} --cold`, then `capply refresh {name} '*'`", schema.option()),
+    )
+}
+
 /// Later than any that this source, or a backup of it, has had.
 fn next_epoch(previous: Option<Restart>) -> u64 {
     (now().as_second() as u64).max(previous.map_or(0, |previous| previous.position.epoch + 1))
@@ -126,7 +147,7 @@ pub fn warm(db: &mut dyn Session, schema: &Schema, method: &dyn Method) -> Resul
         };
         return db.transaction(|db| Restart::begin_epoch(db, schema, None, origin)).map(Some);
     };
-    if origin.is_none_or(|origin| origin > stored.resume) {
+    if stored.is_out_of_reach(origin) {
         return Ok(None);
     }
     db.transaction(|db| {

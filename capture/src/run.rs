@@ -174,8 +174,7 @@ impl Capture<'_> {
             restart::warm(&mut *db, schema, self.method)?
         };
         *self.is_cold = false;
-        let restart = restart
-            .ok_or_else(|| Error::new(ErrorKind::Gap, "its slot or staged rows were dropped, replaced or outgrown"))?;
+        let restart = restart.ok_or_else(|| Error::new(ErrorKind::Gap, restart::LOG_IS_GONE))?;
         crate::schema::follow(&mut *db, schema, self.method)?;
         let mut sources = Sources::new(schema, self.method);
         sources.watch(&mut *db)?;
@@ -198,11 +197,8 @@ impl Capture<'_> {
 
     /// Stops every registration, so that each set says why it has stopped.
     fn declare_log_lost(&self, db: &mut dyn Session, how: &Error) -> Result<Error> {
-        let Options { server: Server { name, .. }, schema, .. } = self.options;
-        let lost = Error::gap(
-            format_args!("{name} no longer has the log that Capture needs: {}", how.cause()),
-            format!("run `capply capture {name}{} --cold`, then `capply refresh {name} '*'`", schema.option()),
-        );
+        let Options { server, schema, .. } = self.options;
+        let lost = restart::lost_log(server, schema, how.cause());
         let sources = registration::all(db, schema)?;
         db.commit_all(sources.iter().flat_map(|source| source.deactivate(schema, Some(&lost))))?;
         Ok(lost)

@@ -1,13 +1,14 @@
 //! A throwaway database on any engine. Each call uses a new connection, so none is lost in a crash.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use tempfile::TempDir;
 
 use crate::db2::{Db2, in_user_schema};
+use crate::disk::Disk;
 use crate::mysql::{self, in_user_database};
 use crate::poll::{PATIENCE, eventually, holds_within};
 use crate::server::Server;
@@ -51,18 +52,28 @@ impl Database {
     pub fn new(engine: Engine) -> Self {
         match engine {
             Engine::Postgres => Self::on(&Server::borrow()),
-            Engine::Sqlite => {
-                let folder = tempfile::Builder::new().prefix("capply-sqlite-").tempdir().unwrap();
-                let database = Self { name: unique_name(), home: Home::Folder(folder) };
-                database.lines("PRAGMA journal_mode = WAL");
-                database
-            }
+            Engine::Sqlite => Self::sqlite_in(&std::env::temp_dir()),
             Engine::MySql => Self::on_mysql(&mysql::Server::borrow()),
             Engine::Derby => {
                 let name = unique_name();
                 Self { home: Home::Db2(Db2::new(&name)), name }
             }
         }
+    }
+
+    pub fn on_disk(engine: Engine, disk: &Disk) -> Self {
+        match engine {
+            Engine::Postgres => Self::on(&Server::within(disk.path())),
+            Engine::Sqlite => Self::sqlite_in(disk.path()),
+            _ => panic!("{} cannot be put on a disk", engine.label()),
+        }
+    }
+
+    fn sqlite_in(parent: &Path) -> Self {
+        let folder = tempfile::Builder::new().prefix("capply-sqlite-").tempdir_in(parent).unwrap();
+        let database = Self { name: unique_name(), home: Home::Folder(folder) };
+        database.lines("PRAGMA journal_mode = WAL");
+        database
     }
 
     pub fn on(server: &Arc<Server>) -> Self {

@@ -6,6 +6,7 @@ pub mod checker;
 pub mod cli;
 pub mod database;
 pub mod db2;
+pub mod disk;
 pub mod http;
 pub mod ibm;
 pub mod mysql;

@@ -1,5 +1,9 @@
 //! A loopback proxy that delays bytes as a long link does, without limiting their rate.
 
+mod cutter;
+
+pub use cutter::{Cut, Cutter};
+
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::mpsc;

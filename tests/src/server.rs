@@ -65,17 +65,29 @@ impl Server {
         Self::of_release(tool(""), settings)
     }
 
+    /// A new server with its files in `parent`.
+    pub fn within(parent: &Path) -> Arc<Self> {
+        Self::unmade_in(parent, tool("")).make(&[])
+    }
+
     fn of_release(programs: PathBuf, settings: &[&str]) -> Arc<Self> {
-        let server = Self::unmade(programs);
+        Self::unmade(programs).make(settings)
+    }
+
+    fn make(self, settings: &[&str]) -> Arc<Self> {
         let options = "-D data -U postgres -E UTF8 --locale=C -N";
-        server.run(server.command(server.programs.join("initdb")).args(options.split(' ')));
-        server.configure(settings);
-        server.start();
-        Arc::new(server)
+        self.run(self.command(self.programs.join("initdb")).args(options.split(' ')));
+        self.configure(settings);
+        self.start();
+        Arc::new(self)
     }
 
     fn unmade(programs: PathBuf) -> Self {
-        let folder = tempfile::Builder::new().prefix("capply-postgres-").tempdir().unwrap();
+        Self::unmade_in(&std::env::temp_dir(), programs)
+    }
+
+    fn unmade_in(parent: &Path, programs: PathBuf) -> Self {
+        let folder = tempfile::Builder::new().prefix("capply-postgres-").tempdir_in(parent).unwrap();
         hand_over(folder.path());
         Self { postmaster: Mutex::new(None), folder, programs, port: free_port() }
     }
@@ -109,6 +121,7 @@ impl Server {
     }
 
     pub fn back_up(&self) {
+        fs::remove_dir_all(self.folder.path().join("backup")).ok();
         self.while_stopped(|| self.run(self.command("cp").args(["-a", "data", "backup"])));
     }
 

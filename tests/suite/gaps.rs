@@ -47,6 +47,7 @@ fn slot_is_lost(rig: &mut Rig, recreated: bool) {
         rig.source.run(&format!("SELECT pg_create_logical_replication_slot('{slot}', 'pgoutput')"));
     }
     rig.source.run("INSERT INTO t VALUES (4, 40)");
+    rig.cli.attempt("status").exits_with(3).mentions(&["gap", "--cold"]);
     rig.cli.fails(CAPTURE_ONCE, &["gap", "--cold"]);
     rig.cli.fails(CAPTURE_ONCE, &["gap", "--cold"]);
     assert!(rig.cli.status().0["captures"][0]["error"].as_str().is_some_and(|error| error.contains("gap")));

@@ -74,6 +74,7 @@ mod statements;
 mod targets;
 mod timing;
 mod topology;
+mod torture;
 mod trigger_capture;
 mod two_way;
 mod values;
@@ -87,6 +88,7 @@ fn main() -> ExitCode {
     let mut suite = scenario::Suite::default();
     // The slowest come first, so that no thread is left working alone at the end.
     for add in [
+        torture::add,
         chaos::add,
         standbys::add,
         promotion::add,

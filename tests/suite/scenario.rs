@@ -146,8 +146,17 @@ impl Suite {
             let (name, scenario) = (format!("{name}::{source}_to_{}{suffix}", pairing.1.label()), scenario.clone());
             let rig =
                 move || if by_triggers { stage.rig(pairing, mode).by_triggers() } else { stage.rig(pairing, mode) };
-            self.trials.push(Trial::test(name, move || play(rig(), scenario)));
+            self.add_own(name, move || {
+                let mut rig = rig();
+                let played = panic::catch_unwind(AssertUnwindSafe(|| scenario(&mut rig)));
+                verdict(&rig, played.is_ok())
+            });
         }
+    }
+
+    /// Adds a test that makes its own rig.
+    pub fn add_own(&mut self, name: String, test: impl FnOnce() -> Result<(), Failed> + Send + 'static) {
+        self.trials.push(Trial::test(name, test));
     }
 
     pub fn run(mut self) -> Conclusion {
@@ -205,12 +214,17 @@ fn sample(runs: Vec<Run>, name: &str) -> Vec<Run> {
     kept.into_iter().chain([mixed, ordered].into_iter().filter_map(|runs| random.choice(runs))).collect()
 }
 
-fn play(mut rig: Rig, scenario: impl Fn(&mut Rig)) -> Result<(), Failed> {
-    let played = panic::catch_unwind(AssertUnwindSafe(|| {
-        scenario(&mut rig);
-        assert!(!rig.cli.output().contains("panicked at"), "a program panicked");
-    }));
-    played.map_err(|_| format!("{}\n\n{}", LAST_PANIC.take(), rig.evidence()).into())
+pub fn play(rig: &Rig, scenario: impl FnOnce()) -> Result<(), Failed> {
+    verdict(rig, panic::catch_unwind(AssertUnwindSafe(scenario)).is_ok())
+}
+
+fn verdict(rig: &Rig, has_passed: bool) -> Result<(), Failed> {
+    let failure = match has_passed {
+        true if !rig.cli.output().contains("panicked at") => return Ok(()),
+        true => "a program panicked".to_owned(),
+        false => LAST_PANIC.take(),
+    };
+    Err(format!("{failure}\n\n{}", rig.evidence()).into())
 }
 
 fn short_name<F>() -> &'static str {

@@ -1,6 +1,6 @@
 //! The state of a source's Capture, and what its CD tables hold for each set.
 
-use capply_capture::{Backlog, backlog};
+use capply_capture::{Backlog, backlog, check_log};
 use capply_sql::control::command::{self, Program, Verb};
 use capply_sql::control::subscription::{self, Set};
 use capply_sql::control::{Keeper, Schema, chunk, foreign, lease, problem, readers, registration};
@@ -119,7 +119,8 @@ impl Source {
             self.status.held_by =
                 slowest.into_iter().filter(|_| held.rows > 0).map(|reader| reader.set_name).unique().collect();
         }
-        problem::read(db, schema, lease::CAPTURE)?.map_or(Ok(()), |problem| Err(problem.error))
+        problem::read(db, schema, lease::CAPTURE)?
+            .map_or_else(|| check_log(server, db, schema), |problem| Err(problem.error))
     }
 
     /// IBM's Capture shows that it runs by moving the global row's time. Nothing shows it of a table's own feeder.
@@ -144,6 +145,14 @@ impl Source {
             !schema.is_foreign() && readers::is_held(&mut **db, schema, set)?,
             minutes.map(|minutes| 60.0 * f64::from(minutes)),
         ))
+    }
+
+    /// How far the set has told the source that its target is.
+    pub fn released_by(&mut self, set: &Set) -> Result<Position> {
+        let Some((db, schema)) = self.link.as_mut().filter(|(_, schema)| !schema.is_foreign()) else {
+            return Ok(Position::ZERO);
+        };
+        Ok(readers::list(&mut **db, schema, Some(set))?.iter().map(|reader| reader.applied).max().unwrap_or_default())
     }
 
     /// How old the first change after `position` is, and about how many follow for the members, as far as the source tells.

@@ -6,10 +6,10 @@ use crate::context::Control;
 use crate::define::set::copies;
 use capply_sql::control::activity::{self, Cycle, Load};
 use capply_sql::control::command::{self, Command, Program, Verb};
-use capply_sql::control::progress::TableCopy;
+use capply_sql::control::progress::{self, TableCopy};
 use capply_sql::control::subscription::{self, Activation, MemberState, Mode, Set, SetId};
 use capply_sql::control::{conflict, lease, problem};
-use capply_sql::data::TableName;
+use capply_sql::data::{Position, TableName};
 use capply_sql::engine::Session;
 use capply_sql::{Result, Servers};
 use jiff::{SignedDuration, Timestamp};
@@ -134,6 +134,14 @@ fn read_set(
     let applied: u64 = cycles.iter().filter(|cycle| cycle.set == set.id).map(|cycle| cycle.rows).sum();
     let is_paired = matches!(capply_apply::reverse_of(db, set), Ok(Some(_)));
     let (held, retention) = source.retention(set)?;
+    // A target that was restored from a backup is behind what the set has reported, before any Apply notices.
+    let released = source.released_by(set)?;
+    let has_gone_back = match copies {
+        Ok((db, copies)) if copies.keys().any(|(id, _)| *id == set.id) => {
+            progress::checkpoint(&mut **db, &set.id)?.position < released
+        }
+        _ => is_captured && released > Position::ZERO,
+    };
     let seconds_until_gap = retention
         .zip(lag_seconds)
         .filter(|&(_, lag)| !held && lag > 0.0)
@@ -182,6 +190,7 @@ fn read_set(
             () if members.iter().any(|member| matches!(member.state, MemberState::New | MemberState::Loaded)) => {
                 "loading"
             }
+            () if has_gone_back => "behind",
             () if intended_lag.is_some_and(|intended| lag_seconds > Some(source.lag_limit() + intended)) => "behind",
             () => "replicating",
         },

@@ -39,11 +39,14 @@ pub struct Followed {
     pub has_reworded: bool,
     /// The log offset at which there is more to do.
     pub due: Option<u64>,
+    /// That of the registrations which were followed.
+    pub generation: i64,
 }
 
 impl Follower<'_> {
     pub fn run(&mut self, members: &[Member]) -> Result<Followed> {
         let (registrations, mut followed) = (Registrations::read(self.source, self.schema)?, Followed::default());
+        followed.generation = registrations.generation();
         let is_followed = |member: &&Member| member.is_captured() && member.state != MemberState::Disabled;
         let copies = progress::copies_of(self.target, &self.set.id)?;
         for member in members.iter().filter(is_followed) {

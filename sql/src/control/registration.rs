@@ -82,6 +82,11 @@ impl Registrations {
         self.ours.values().find(|source| source.id == version >> VERSION_BITS)
     }
 
+    /// Changes when Capture follows a change of any table.
+    pub fn generation(&self) -> i64 {
+        self.ours.values().map(Registration::version).sum()
+    }
+
     pub fn of(&self, db: &mut dyn Session, table: &Table) -> Result<Option<Registration>> {
         let foreign = self.foreign.iter().find(|entry| entry.table == table.name);
         Ok(foreign.map(|entry| entry.registration(db, table)).transpose()?.or_else(|| self.ours(&table.name).cloned()))
