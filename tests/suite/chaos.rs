@@ -8,15 +8,17 @@ use capply_tests::bank;
 use capply_tests::database::Database;
 use capply_tests::poll::eventually;
 use capply_tests::process::Process;
+use capply_tests::proxy::{Cut, Cutter};
 use capply_tests::rig::{Programs, Rig};
 use capply_tests::session::Cell;
 
 use crate::random_workload::seeded_random;
-use crate::scenario::{ALL, PG_TO_PG, Suite};
+use crate::scenario::{ALL, MYSQL_TO_MYSQL, PG_TO_PG, Suite};
 
 pub fn add(suite: &mut Suite) {
     suite.add(ALL.on_separate_servers(), books_always_balance);
     suite.add(PG_TO_PG.on_separate_servers(), running_programs_outlive_their_servers);
+    suite.add(PG_TO_PG.with_mysql(MYSQL_TO_MYSQL), commit_that_loses_its_answer_counts_once);
 }
 
 /// pgbench draws from 100,000 accounts, which are too many for the stand-in for Db2.
@@ -162,4 +164,20 @@ fn running_programs_outlive_their_servers(rig: &mut Rig) {
         rig.await_recovery();
     }
     programs.stop();
+}
+
+/// This also shows that the proxy knows a commit when it sees one, which the torture run takes on trust.
+fn commit_that_loses_its_answer_counts_once(rig: &mut Rig) {
+    rig.replicate("CREATE TABLE n(a integer)");
+    let target = &rig.target;
+    let cutter = Cutter::before(if target.is_mysql() { target.mysql().port } else { target.server().port });
+    let proxied = rig.cli.with_server("TGT", &target.url_through(target.pick("postgres", "root"), cutter.port));
+    let _programs = Programs { capture: rig.cli.spawn("capture SRC"), apply: proxied.spawn("apply") };
+    for cut in [Cut::AfterCommit(0), Cut::BeforeLateCommit(0)] {
+        rig.await_recovery();
+        cutter.arm(cut);
+        rig.source.run("INSERT INTO n VALUES (1)");
+        eventually("a commit is cut", || !cutter.is_armed());
+    }
+    rig.await_recovery();
 }
