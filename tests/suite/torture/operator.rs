@@ -147,6 +147,8 @@ impl<'a> Operator<'a> {
 
     fn follow(&mut self, report: &str) {
         let fixes = report.lines().filter_map(|line| line.strip_prefix("fix: "));
+        // The operator has taken that advice already, and needs none of its alternatives.
+        let fixes = fixes.filter(|fix| !fix.starts_with("change the target table"));
         for command in fixes.flat_map(|fix| fix.split('`').filter_map(|quoted| quoted.strip_prefix("capply "))) {
             let is_among = |commands: &[&str]| commands.iter().any(|start| command.starts_with(start));
             let is_excused = match (is_among(RELOADS), is_among(REPAIRS)) {
