@@ -10,6 +10,7 @@ const FAMILY: &str = "CREATE TABLE parent(id bigint NOT NULL PRIMARY KEY, v bigi
 const PLAIN: &str = "CREATE TABLE t(id bigint NOT NULL PRIMARY KEY, v bigint)";
 
 pub fn add(suite: &mut Suite) {
+    suite.add(ALL, column_that_the_target_has_lost_comes_back);
     suite.add(ALL.in_both_modes(), foreign_keys_and_cascades);
     suite.add(ALL.in_both_modes(), triggers_are_silenced);
     suite.add(ALL.in_both_modes(), other_order_and_extra_columns);
@@ -207,4 +208,14 @@ fn mending_the_cause_is_enough(rig: &mut Rig) {
     rig.target.run("DROP INDEX mine");
     rig.await_recovery();
     programs.stop();
+}
+
+fn column_that_the_target_has_lost_comes_back(rig: &mut Rig) {
+    rig.replicate_t();
+    rig.target.run("ALTER TABLE t DROP COLUMN v");
+    rig.source.run("INSERT INTO t VALUES (3, 30)");
+    rig.assert_stops(&["has no column", "capply reconcile"]);
+    rig.cli.run("reconcile");
+    rig.catch_up();
+    rig.assert_converged();
 }

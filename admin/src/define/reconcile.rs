@@ -75,16 +75,22 @@ impl OpenSet {
             let is_in_hand = followed.is_some_and(|source| {
                 source.problem.is_none() && source.shape.is_followed && (is_dry_run || trouble.is_none())
             });
-            if !is_in_hand
+            let has_changed = !is_in_hand
                 && (is_renewed
-                    || trouble.is_some_and(|error| error.kind() == ErrorKind::Gap || member.state == MemberState::New))
-            {
+                    || trouble.is_some_and(|error| error.kind() == ErrorKind::Gap || member.state == MemberState::New));
+            if has_changed || self.has_lost_a_column(member)? {
                 self.renew(context, member, &Choices::default(), manner)
                     .map_err(|error| error.context(format_args!("member {}", member.target)))?;
                 has_work = true;
             }
         }
         Ok(has_work)
+    }
+
+    /// As when the target was restored to before it got one.
+    fn has_lost_a_column(&mut self, member: &Member) -> Result<bool> {
+        let target = self.target.describe_one(&member.target)?;
+        Ok(target.is_some_and(|table| member.columns.iter().any(|column| table.column(&column.target).is_none())))
     }
 
     /// What keeps Apply from reading the member's source.

@@ -98,7 +98,10 @@ pub fn map(
 fn pair<'a>(selected: &'a Selected, target: &'a Table) -> Result<(&'a Selected, &'a Column)> {
     let missing = || {
         let cause = format!("the target table {} has no column {}", target.name, selected.target);
-        Error::setup(cause, "add it there, or leave it out with --columns")
+        Error::setup(
+            cause,
+            "add it there, or leave it out with --columns; if the target has lost it, run `capply reconcile`",
+        )
     };
     Ok((selected, target.column(&selected.target).ok_or_else(missing)?))
 }

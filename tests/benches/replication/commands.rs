@@ -39,7 +39,7 @@ const COMMANDS: [&str; 27] = [
     "remove TGT --yes",
 ];
 
-fn with_tables(lab: &Lab, engine: Engine, count: u64) -> (Cli, [Database; 2]) {
+fn with_tables(settings: &Settings, lab: &Lab, engine: Engine, count: u64) -> (Cli, [Database; 2]) {
     let (source, target) = (lab.source(engine), lab.target(engine));
     let mut session = source.connect();
     for nth in 1..=count {
@@ -49,7 +49,10 @@ fn with_tables(lab: &Lab, engine: Engine, count: u64) -> (Cli, [Database; 2]) {
             series(1, 10)
         ));
     }
-    let cli = lab.cli.with_server("SRC", &source.url()).with_server("TGT", &target.url()).with_control("TGT");
+    let cli = Cli::new(settings.executable.clone())
+        .with_server("SRC", &source.url())
+        .with_server("TGT", &target.url())
+        .with_control("TGT");
     (cli.with_patience(LIMIT), [source, target])
 }
 
@@ -67,7 +70,7 @@ fn seconds(cli: &Cli, command: &str) -> f64 {
 pub fn on_many_tables(settings: &Settings, engine: Engine) {
     let (lab, counts) = (Lab::new(settings, &["max_locks_per_transaction = 1024"]), [10, settings.scaled(1000)]);
     println!("\n== commands on {}: seconds for {counts:?} tables, in one run", engine.label());
-    let rigs = counts.map(|count| with_tables(&lab, engine, count));
+    let rigs = counts.map(|count| with_tables(settings, &lab, engine, count));
     for command in COMMANDS {
         let [few, many] = rigs.each_ref().map(|(cli, _)| seconds(cli, command));
         println!("{command:<42} {few:>6.2} {many:>7.2}");
@@ -76,7 +79,7 @@ pub fn on_many_tables(settings: &Settings, engine: Engine) {
 
 pub fn status_with_backlog(settings: &Settings) {
     let (lab, tables, rows) = (Lab::new(settings, &[]), settings.scaled(1000), 10_000);
-    let (cli, [source, _target]) = with_tables(&lab, Engine::Postgres, tables);
+    let (cli, [source, _target]) = with_tables(settings, &lab, Engine::Postgres, tables);
     cli.run("replicate SRC TGT --set S1 --once");
     let mut session = source.connect();
     for nth in 1..=tables {

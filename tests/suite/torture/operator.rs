@@ -19,7 +19,7 @@ const LAG_LIMIT: Duration = Duration::from_secs(15);
 const REPEAT_AFTER: Duration = Duration::from_secs(45);
 /// Several remedies may be needed, one after the other.
 const PATIENCE: Duration = Duration::from_secs(180);
-const RELOADS: &[&str] = &["capture SRC --cold", "refresh ", "reconcile "];
+const RELOADS: &[&str] = &["capture SRC --cold", "refresh ", "reconcile"];
 const REPAIRS: &[&str] = &["errors retry ", "compare "];
 
 /// What the faults since the last recovery entitle capply to ask for.
