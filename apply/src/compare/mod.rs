@@ -29,6 +29,9 @@ const ROUNDS: usize = 6;
 const PATIENCE: Duration = Duration::from_secs(300);
 const PAUSE: Duration = Duration::from_millis(5);
 
+/// A small table that is equal is done by then, and need not wait for the watch to end its read.
+const HEAD_START: Duration = Duration::from_millis(50);
+
 pub struct Comparer<'a> {
     pub set: &'a Set,
     /// The other set of a two-way pair.
@@ -122,6 +125,7 @@ impl Comparer<'_> {
                         watch.lock().expect("no holder panics").note(members, diff, &piece);
                         Ok(())
                     };
+                    stop.sleep(if is_whole { HEAD_START } else { Duration::ZERO })?;
                     feed.follow(Until::default(), Duration::ZERO, stop, &mut note).inspect_err(|_| stop.request())
                 });
                 let compared = run.flush().and_then(|()| match keys {
@@ -129,6 +133,7 @@ impl Comparer<'_> {
                     None => run.all_ranges(source, &mut target),
                 });
                 stop.request();
+                watching.thread().unpark();
                 let watched = watching.join().expect("the watch does not panic");
                 compared.map_err(|error| {
                     if error.kind() == ErrorKind::Stopped { watched.err().unwrap_or(error) } else { error }
